@@ -1,0 +1,1 @@
+"""Clients of ctgd. `ctg.client.Client` is the Python API, and `ctg.cli` the command line."""

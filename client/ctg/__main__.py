@@ -1,0 +1,3 @@
+from ctg.cli.main import main
+
+main()

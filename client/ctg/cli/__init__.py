@@ -1,0 +1,1 @@
+"""The `ctg` command line."""

@@ -1,0 +1,310 @@
+"""The Python API: one typed method for each thing that the daemon can do. Failures raise `CtgError`.
+
+with Client() as client:
+    pane = client.start(["make", "test"])
+    print(client.wait(pane.id).exit_code)
+"""
+
+import os
+import resource
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar, cast
+
+from google.protobuf.message import Message
+
+from ctg.connection import PATIENCE_SECONDS, Connection, Method
+from ctgapi.errors import INVALID, UNAVAILABLE, CtgError, wire_text
+from ctgapi.v1 import checks_pb2, daemon_pb2, panes_pb2, workspace_pb2
+from ctgapi.v1.checks_pb2 import Check
+from ctgapi.v1.checks_pb2_grpc import CheckServiceStub
+from ctgapi.v1.common_pb2 import Caller
+from ctgapi.v1.daemon_pb2_grpc import DaemonServiceStub
+from ctgapi.v1.panes_pb2 import Access, Foreground, Output, OutputFormat, Pane, Stream, TerminalSize, Viewer
+from ctgapi.v1.panes_pb2_grpc import PaneServiceStub
+from ctgapi.v1.workspace_pb2_grpc import WorkspaceServiceStub
+
+Reply = TypeVar("Reply", bound=Message)
+Stub = Callable[[Any], object]
+
+# For calls that wait for nothing, so that a daemon that hangs does not hang its clients.
+_QUICK_SECONDS = 90.0
+
+
+def new_key() -> str:
+    return os.urandom(16).hex()
+
+
+def _method(stub: Stub, name: str) -> Method:
+    return lambda channel: getattr(stub(channel), name)
+
+
+class Client:
+    """Acts as this process would, unless given another directory or environment. Safe to share between threads."""
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str] | None = None,
+        environment: Mapping[str, str] | None = None,
+        auto_start: bool = True,
+        on_outage: Callable[[str], object] = lambda _: None,
+    ) -> None:
+        self._directory = directory
+        self._environment = os.environ if environment is None else environment
+        self.connection = Connection(self._environment, auto_start, on_outage)
+        self.home = self.connection.home
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.connection.close()
+
+    def caller(self, starts_work: bool = False) -> Caller:
+        try:
+            directory = os.path.abspath(self._directory or os.getcwd())
+        except OSError:
+            if starts_work:
+                raise CtgError(INVALID, "the current directory no longer exists", "change to one that does") from None
+            directory = ""
+        caller = Caller(
+            directory=os.fsencode(directory),
+            pid=os.getpid(),
+            pid_namespace=os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0,
+            pane_token=wire_text(self._environment.get("CTG_TOKEN", "")),
+        )
+        names = self._environment if starts_work else {"HOME"} & self._environment.keys()
+        caller.environment.extend(os.fsencode(f"{name}={self._environment[name]}") for name in names)
+        if starts_work:
+            caller.umask = os.umask(0o077)
+            os.umask(caller.umask)
+            caller.open_files_limit = max(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 0)
+        return caller
+
+    def _call(self, stub: Stub, reply: type[Reply], request: Message, timeout: float | None = _QUICK_SECONDS) -> Reply:
+        method = _method(stub, reply.__name__.removesuffix("Response"))
+        return cast(Reply, self.connection.call(method, request, timeout))
+
+    # Panes. Wherever one is named, an id or a name will do.
+
+    def start(
+        self,
+        argv: Sequence[str],
+        *,
+        name: str = "",
+        access: Access.ValueType = Access.ACCESS_WRITE,
+        terminal: TerminalSize | None = None,
+        timeout_seconds: float | None = None,
+        wait_for_checkout: bool = True,
+        foreground: Foreground | None = None,
+        request_key: str = "",
+    ) -> Pane:
+        """Start a command, or queue it. With `foreground`, follow it next with `request_key` as the client id."""
+        request = panes_pb2.StartPaneRequest(
+            caller=self.caller(starts_work=True),
+            request_key=request_key or new_key(),
+            argv=map(os.fsencode, argv),
+            name=wire_text(name),
+            access=access,
+            terminal=terminal,
+            timeout_seconds=timeout_seconds,
+            no_wait=not wait_for_checkout,
+            foreground=foreground,
+        )
+        return self._call(PaneServiceStub, panes_pb2.StartPaneResponse, request).pane
+
+    def show(self, pane: str) -> Pane:
+        request = panes_pb2.GetPaneRequest(caller=self.caller(), pane=wire_text(pane))
+        return self._call(PaneServiceStub, panes_pb2.GetPaneResponse, request).pane
+
+    def panes(self, ended_limit: int = 0) -> panes_pb2.ListPanesResponse:
+        return self._call(
+            PaneServiceStub, panes_pb2.ListPanesResponse, panes_pb2.ListPanesRequest(ended_limit=ended_limit)
+        )
+
+    def follow(
+        self,
+        pane: str,
+        output: OutputFormat.ValueType = OutputFormat.OUTPUT_FORMAT_RAW,
+        *,
+        existing_only: bool = False,
+        client_id: str = "",
+        viewer: Viewer | None = None,
+        repaint: bool = False,
+        timeout: float | None = None,
+    ) -> Iterator[Pane | Output]:
+        """The pane at each change and its output, with nothing lost or repeated if the daemon restarts."""
+        request = panes_pb2.FollowPaneRequest(
+            caller=self.caller(),
+            pane=wire_text(pane),
+            format=output,
+            existing_only=existing_only,
+            client_id=client_id,
+            repaint=repaint,
+        )
+
+        def resumed() -> panes_pb2.FollowPaneRequest:
+            if viewer is not None:
+                request.viewer.CopyFrom(viewer)
+            return request
+
+        reply: panes_pb2.FollowPaneResponse
+        for reply in self.connection.stream(_method(PaneServiceStub, "FollowPane"), resumed, timeout):
+            if reply.HasField("pane"):
+                request.pane = reply.pane.id
+                yield reply.pane
+            else:
+                request.offset = reply.output.next_offset
+                yield reply.output
+
+    def wait(self, pane: str, timeout: float | None = None) -> Pane:
+        """The pane once it is ended or unproven."""
+        *_, last = self.follow(pane, OutputFormat.OUTPUT_FORMAT_UNSPECIFIED, timeout=timeout)
+        assert isinstance(last, Pane)
+        return last
+
+    def wait_for_text(self, pane: str, text: str, timeout: float | None = None) -> panes_pb2.WaitForTextResponse:
+        request = panes_pb2.WaitForTextRequest(caller=self.caller(), pane=wire_text(pane), text=os.fsencode(text))
+        return self._call(PaneServiceStub, panes_pb2.WaitForTextResponse, request, timeout)
+
+    def logs(self, pane: str, output: OutputFormat.ValueType = OutputFormat.OUTPUT_FORMAT_RAW) -> bytes:
+        """What is stored so far, both streams together. `follow` also tells where bytes were dropped."""
+        return b"".join(item.data for item in self.follow(pane, output, existing_only=True) if isinstance(item, Output))
+
+    def screen(self, pane: str) -> panes_pb2.GetScreenResponse:
+        request = panes_pb2.GetScreenRequest(caller=self.caller(), pane=wire_text(pane))
+        return self._call(PaneServiceStub, panes_pb2.GetScreenResponse, request)
+
+    def stop(self, pane: str, *, interrupt: bool = False, client_id: str = "") -> Pane:
+        """Returns after the proof, or when the pane is unproven."""
+        request = panes_pb2.StopPaneRequest(
+            caller=self.caller(), pane=wire_text(pane), interrupt=interrupt, client_id=client_id
+        )
+        return self._call(PaneServiceStub, panes_pb2.StopPaneResponse, request, None).pane
+
+    def restart(self, pane: str) -> Pane:
+        caller = self.caller(starts_work=True)
+        request = panes_pb2.RestartPaneRequest(caller=caller, request_key=new_key(), pane=wire_text(pane))
+        return self._call(PaneServiceStub, panes_pb2.RestartPaneResponse, request, None).pane
+
+    def unlock(self, pane: str) -> Pane:
+        request = panes_pb2.UnlockPaneRequest(caller=self.caller(), pane=wire_text(pane))
+        return self._call(PaneServiceStub, panes_pb2.UnlockPaneResponse, request).pane
+
+    def send(
+        self, pane: str, text: bytes = b"", keys: Sequence[str] = (), *, paste: bool = True, viewer_id: str = ""
+    ) -> None:
+        request = panes_pb2.SendInputRequest(
+            caller=self.caller(),
+            request_key=new_key(),
+            pane=wire_text(pane),
+            text=text,
+            paste=paste,
+            keys=map(wire_text, keys),
+            viewer_id=viewer_id,
+        )
+        self._call(PaneServiceStub, panes_pb2.SendInputResponse, request)
+
+    def write_stdin(self, pane_id: str, offset: int, data: bytes, end: bool = False) -> None:
+        request = panes_pb2.WriteStdinRequest(pane_id=pane_id, offset=offset, data=data, end=end)
+        self._call(PaneServiceStub, panes_pb2.WriteStdinResponse, request, None)
+
+    def close_output(self, pane_id: str, stream: Stream.ValueType) -> None:
+        self._call(
+            PaneServiceStub, panes_pb2.CloseOutputResponse, panes_pb2.CloseOutputRequest(pane_id=pane_id, stream=stream)
+        )
+
+    def resize(self, pane_id: str, viewer: Viewer) -> None:
+        self._call(
+            PaneServiceStub,
+            panes_pb2.ResizeViewerResponse,
+            panes_pb2.ResizeViewerRequest(pane_id=pane_id, viewer=viewer),
+        )
+
+    # Checkouts and checks.
+
+    def claims(self) -> workspace_pb2.ListClaimsResponse:
+        return self._call(WorkspaceServiceStub, workspace_pb2.ListClaimsResponse, workspace_pb2.ListClaimsRequest())
+
+    def fingerprint(self) -> workspace_pb2.GetFingerprintResponse:
+        request = workspace_pb2.GetFingerprintRequest(caller=self.caller())
+        return self._call(WorkspaceServiceStub, workspace_pb2.GetFingerprintResponse, request, None)
+
+    def start_checks(
+        self,
+        names: Sequence[str] = (),
+        argv: Sequence[str] = (),
+        *,
+        if_stale: bool = False,
+        timeout_seconds: float | None = None,
+        request_key: str = "",
+    ) -> list[Check]:
+        request = checks_pb2.StartChecksRequest(
+            caller=self.caller(starts_work=True),
+            request_key=request_key or new_key(),
+            names=map(wire_text, names),
+            argv=map(os.fsencode, argv),
+            if_stale=if_stale,
+            timeout_seconds=timeout_seconds,
+        )
+        return list(self._call(CheckServiceStub, checks_pb2.StartChecksResponse, request, None).checks)
+
+    def check_result(self, check_id: str) -> Check:
+        return self._call(CheckServiceStub, checks_pb2.GetCheckResponse, checks_pb2.GetCheckRequest(id=check_id)).check
+
+    def check(self, names: Sequence[str] = (), argv: Sequence[str] = (), *, if_stale: bool = False) -> list[Check]:
+        """Run checks and wait for their results."""
+        key, results = new_key(), []
+        for check in self.start_checks(names, argv, if_stale=if_stale, request_key=key):
+            if not check.outcome:
+                list(self.follow(check.id, OutputFormat.OUTPUT_FORMAT_UNSPECIFIED, client_id=key))
+            results.append(check if check.outcome else self.check_result(check.id))
+        return results
+
+    def status(self) -> checks_pb2.GetStatusResponse:
+        return self._call(
+            CheckServiceStub, checks_pb2.GetStatusResponse, checks_pb2.GetStatusRequest(caller=self.caller()), None
+        )
+
+    def draft_project(self) -> checks_pb2.DraftProjectResponse:
+        return self._call(
+            CheckServiceStub, checks_pb2.DraftProjectResponse, checks_pb2.DraftProjectRequest(caller=self.caller())
+        )
+
+    # The daemon.
+
+    def daemon(self) -> daemon_pb2.GetDaemonResponse:
+        return self._call(DaemonServiceStub, daemon_pb2.GetDaemonResponse, daemon_pb2.GetDaemonRequest())
+
+    def stop_daemon(self, restart: bool = False) -> None:
+        """Returns once it has exited. Panes run on."""
+        with Client(self._directory, self._environment, auto_start=False) as client:
+            pid = client.daemon().pid
+            try:
+                client._call(
+                    DaemonServiceStub, daemon_pb2.StopDaemonResponse, daemon_pb2.StopDaemonRequest(restart=restart)
+                )
+            except CtgError as error:
+                if error.kind != UNAVAILABLE:
+                    raise
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self.home.daemon_lives() and ((address := self.home.address()) is None or address.pid == pid):
+            if time.monotonic() > deadline:
+                raise CtgError(UNAVAILABLE, "the daemon has not exited", f"`kill -KILL {pid}` is safe; panes run on")
+            time.sleep(0.01)
+
+    def events(self, since: int = 0, follow: bool = False) -> Iterator[daemon_pb2.Event]:
+        request = daemon_pb2.ReadEventsRequest(since=since, follow=follow)
+        reply: daemon_pb2.ReadEventsResponse
+        for reply in self.connection.stream(_method(DaemonServiceStub, "ReadEvents"), lambda: request):
+            for event in reply.events:
+                request.since = event.number
+                yield event
+
+    def schema(self, name: str) -> str:
+        return self._call(
+            DaemonServiceStub, daemon_pb2.GetSchemaResponse, daemon_pb2.GetSchemaRequest(name=wire_text(name))
+        ).json_schema
+
+    def diagnose(self) -> daemon_pb2.DiagnoseResponse:
+        return self._call(DaemonServiceStub, daemon_pb2.DiagnoseResponse, daemon_pb2.DiagnoseRequest())

@@ -1,0 +1,1 @@
+"""The daemon. Keepers import this package too, so it must import nothing."""

@@ -1,0 +1,3 @@
+from ctgd.boot import main
+
+main()

@@ -1,0 +1,1 @@
+"""Checks: runs whose result is bound to the exact source."""

@@ -1,0 +1,57 @@
+"""A project's .ctg.toml."""
+
+import os
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from ctgd.documents import AnyCase, Argv, Document, Seconds, Text, read_toml, suggestion, validate
+from ctgd.panes.plan import PANE_ID
+from ctgd.workspace.checkout import PROJECT_FILE
+from ctgd.workspace.globs import RelativeGlob
+
+DEFAULT_TIMEOUT_SECONDS = 1800.0
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.:-]{0,63}", name) or PANE_ID.fullmatch(name):
+        raise ValueError("a check's name is up to 64 letters, digits and `_.:-`, and is not a pane's id")
+    return name
+
+
+class CheckDefinition(Document):
+    argv: Argv
+    """The command. It runs at the top of the checkout, without a shell."""
+    timeout: Seconds = DEFAULT_TIMEOUT_SECONDS
+    """Seconds until it is stopped and fails."""
+    rewrites: list[RelativeGlob] = []
+    """Files that the check may write again, provided that their bytes end up the same."""
+    required: bool = False
+    """Reserved for delivery plans; it has no effect yet."""
+    on_copy: bool = Field(default=False, alias="copy")
+    """Reserved for runs on a snapshot; it has no effect yet."""
+
+
+class Project(Document):
+    """The .ctg.toml at the top of a checkout. Nothing in it runs until someone asks."""
+
+    checks: dict[Annotated[str, AfterValidator(_check_name)], CheckDefinition] = {}
+    """The checks, by name."""
+    suite: Text | None = None
+    """The name of the check that tests the whole project."""
+    setup: Argv | None = None
+    """Reserved for new worktrees; it has no effect yet."""
+    gate: Annotated[Literal["always"], AnyCase] | None = None
+    """Reserved for connected agent sessions; it has no effect yet."""
+
+    @model_validator(mode="after")
+    def _suite_is_a_check(self) -> Self:
+        if self.suite is not None and self.suite not in self.checks:
+            raise ValueError(f"suite: there is no check `{self.suite}`; {suggestion(self.suite, self.checks)}")
+        return self
+
+
+def load_project(top: str) -> Project:
+    path = os.path.join(top, PROJECT_FILE)
+    return validate(Project, read_toml(path), path, "correct it; `ctg schema project` lists the keys")

@@ -1,0 +1,1 @@
+"""Reading git, and building its command lines."""

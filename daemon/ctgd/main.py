@@ -1,0 +1,144 @@
+"""Wires the daemon together, and runs it until it is told to stop."""
+
+import faulthandler
+import logging
+import os
+import signal
+
+import anyio
+
+from ctgapi import __version__
+from ctgapi.errors import CtgError
+from ctgapi.v1 import checks_pb2_grpc, daemon_pb2_grpc, panes_pb2_grpc, workspace_pb2_grpc
+from ctgapi.v1.daemon_pb2 import EventKind
+from ctgapi.v1.panes_pb2 import PaneKind
+from ctgd.checks import runs
+from ctgd.checks.project import Project
+from ctgd.checks.status import Overview
+from ctgd.config import Config, ConfigFile
+from ctgd.documents import Document
+from ctgd.instance import Instance, make_private_directory, start_log
+from ctgd.panes.commands import PaneCommands
+from ctgd.panes.following import Following
+from ctgd.panes.registry import Panes
+from ctgd.panes.retention import Retention
+from ctgd.panes.terminals import Terminals
+from ctgd.rpc.checks import CheckService
+from ctgd.rpc.daemon import DaemonService
+from ctgd.rpc.panes import PaneService
+from ctgd.rpc.server import Listener, Service
+from ctgd.rpc.workspace import WorkspaceService
+from ctgd.store.store import Change, Store, persistently
+from ctgd.tasks import Tasks
+from ctgd.workspace.admission import Admission
+from ctgd.workspace.fingerprint import Fingerprints
+
+log = logging.getLogger(__name__)
+_HOUSEKEEPING_SECONDS = 1
+
+
+class Daemon:
+    def __init__(self, instance: Instance, config: ConfigFile, store: Store, tasks: Tasks) -> None:
+        self._instance, self._store, self._tasks = instance, store, tasks
+        self._stopping = anyio.Event()
+        self._restart = False
+        home = instance.home
+        self._admission = admission = Admission(store, lambda: {runs.SLOT: config.latest.max_checks})
+        fingerprints = Fingerprints(home.state_directory)
+        self._panes = panes = Panes(home.panes_directory, store, admission, config, tasks)
+        terminals = Terminals(panes)
+        following = Following(panes, terminals)
+        self._retention = Retention(panes, store, config, pinned=lambda: following.readers)
+        self._checks = checks = runs.Checks(panes, store, admission, fingerprints)
+        panes.stewards[PaneKind.PANE_KIND_CHECK] = checks
+        overview = Overview(panes, admission, fingerprints, checks.records, config)
+        schemas: dict[str, type[Document]] = {"config": Config, "project": Project}
+        services = [
+            Service(
+                "ctgapi.v1.DaemonService",
+                daemon_pb2_grpc.add_DaemonServiceServicer_to_server,
+                DaemonService(instance, store, panes, config, schemas, self._stop),
+            ),
+            Service(
+                "ctgapi.v1.PaneService",
+                panes_pb2_grpc.add_PaneServiceServicer_to_server,
+                PaneService(panes, PaneCommands(panes, store, admission, config), terminals, following, tasks),
+            ),
+            Service(
+                "ctgapi.v1.WorkspaceService",
+                workspace_pb2_grpc.add_WorkspaceServiceServicer_to_server,
+                WorkspaceService(panes, admission, fingerprints),
+            ),
+            Service(
+                "ctgapi.v1.CheckService",
+                checks_pb2_grpc.add_CheckServiceServicer_to_server,
+                CheckService(panes, checks, overview, tasks),
+            ),
+        ]
+        self._listener = Listener(instance.socket, services)
+
+    async def serve(self) -> int:
+        self._tasks.spawn(self._store.run)
+        self._tasks.spawn(self._stop_on_signal)
+        await self._admission.load()
+        await self._checks.load()
+        await self._panes.load()
+        await self._listener.bind_if_missing()
+        # Only now, so that no child inherits the pipe on which the starter waits.
+        start_log(self._instance.home)
+        faulthandler.enable()
+        self._instance.arrange_revival()
+        self._panes.resume()
+        self._instance.announce_ready()
+        log.info("ctgd %s started as pid %d, with %d unfinished panes", __version__, os.getpid(), len(self._panes.live))
+        started = Change()
+        started.event(EventKind.EVENT_KIND_DAEMON_STARTED, "", f"version {__version__}, pid {os.getpid()}")
+        self._tasks.spawn(lambda: persistently(lambda: self._store.commit(started)))
+        self._tasks.spawn(self._retention.run)
+        self._tasks.spawn(self._keep_house)
+
+        await self._stopping.wait()
+        self._panes.presence.closing = True
+        self._instance.publish(stopped=True)
+        await self._listener.stop()
+        log.info("stopped")
+        return self._instance.leave(self._restart)
+
+    def _stop(self, restart: bool = False) -> None:
+        self._restart = restart
+        self._stopping.set()
+
+    async def _stop_on_signal(self) -> None:
+        with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+            async for _ in signals:
+                self._stop()
+
+    async def _keep_house(self) -> None:
+        """Mend what someone else removed. Nothing tells a process portably that its files are gone."""
+        while not self._stopping.is_set():
+            if not self._instance.still_owns_store():
+                return self._stop()
+            try:
+                await self._listener.bind_if_missing()
+                self._instance.arrange_revival()
+            except (CtgError, OSError) as error:
+                log.warning("cannot restore the socket or the watchdog: %s", error)
+            await anyio.sleep(_HOUSEKEEPING_SECONDS)
+        return None
+
+
+def run(instance: Instance) -> None:
+    config = ConfigFile(instance.home.config_file)
+    make_private_directory(instance.home.panes_directory)
+    store = Store(os.path.join(instance.home.state_directory, "ctgd.db"))
+
+    async def main() -> None:
+        async with anyio.create_task_group() as group:
+            status = await Daemon(instance, config, store, Tasks(group)).serve()
+            # A stop is a crash at a chosen moment: there is nothing to unwind, and only one way back in.
+            os._exit(status)
+
+    try:
+        anyio.run(main)
+    except* (CtgError, OSError) as failures:
+        raise failures.exceptions[0] from None

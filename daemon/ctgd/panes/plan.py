@@ -1,0 +1,136 @@
+"""From what a caller asks for to a pane's record, its keeper's spec and its claim."""
+
+import os
+import re
+import time
+from dataclasses import dataclass
+
+from ctgapi.errors import INVALID, REFUSED, CtgError, wire_text
+from ctgapi.v1.common_pb2 import Process
+from ctgapi.v1.panes_pb2 import Access, Client, Foreground, Pane, PaneKind, Proof, Stdin, TerminalSize
+from ctgd.config import Config
+from ctgd.keeper import linux
+from ctgd.keeper.files import ProcessId, Spec
+from ctgd.panes import lifecycle
+from ctgd.panes.caller import Caller, validate_command, validate_timeout
+from ctgd.panes.scan import TOKEN_VARIABLE
+from ctgd.workspace.checkout import Checkout, protected_paths
+from ctgd.workspace.rules import Claim
+
+WRITE, READ, UNLOCKED = Access.ACCESS_WRITE, Access.ACCESS_READ, Access.ACCESS_UNLOCKED
+PANE_ID = re.compile(r"p[0-9]+")
+MAX_NAME_LENGTH = 200
+_MAX_TERMINAL_SIDE = 2000
+
+
+@dataclass
+class PanePlan:
+    caller: Caller
+    argv: list[str]
+    directory: str
+    checkout: Checkout | None
+    name: str = ""
+    kind: PaneKind.ValueType = PaneKind.PANE_KIND_COMMAND
+    access: Access.ValueType = WRITE
+    terminal: tuple[int, int] | None = None
+    timeout_seconds: float | None = None
+    slot: str = ""
+    client_id: str = ""
+    foreground: Foreground | None = None
+    # The command waits for its foreground client rather than have output dropped.
+    lossless: bool = False
+
+    def validate(self) -> None:
+        validate_command(self.argv, self.caller.environment)
+        validate_timeout(self.timeout_seconds)
+        if self.access not in (WRITE, READ, UNLOCKED):
+            raise CtgError(INVALID, f"unknown access {self.access}", "use write, read or unlocked")
+        if len(self.name) > MAX_NAME_LENGTH or PANE_ID.fullmatch(self.name):
+            hint = f"use at most {MAX_NAME_LENGTH} characters, in a form other than an id's"
+            raise CtgError(INVALID, f"`{self.name[:40]}` cannot be a pane's name", hint)
+        if self.foreground is not None and not self.client_id:
+            raise CtgError(INVALID, "a foreground request has no request key", "give it a random one")
+        parent = self.caller.pane
+        if parent and parent.access == READ and self.access != READ:
+            message = f"{parent.id} ({parent.name}) has read access, and cannot start anything with more"
+            raise CtgError(REFUSED, message, "use `ctg run --access read`, or run this from outside that pane")
+        if self.access == READ:
+            self._validate_confinement()
+        elif self.checkout is None and self.access == WRITE:
+            self.access = UNLOCKED
+
+    def _validate_confinement(self) -> None:
+        hint = "use `--access write` to wait for the checkout, or `--access unlocked` to run unconfined"
+        if self.checkout is None:
+            raise CtgError(REFUSED, f"{self.directory} is not a checkout, so nothing can be made read-only", hint)
+        if linux.landlock_abi() < linux.MIN_LANDLOCK_ABI:
+            raise CtgError(REFUSED, "read access needs Landlock, which takes Linux 6.2 or later", hint)
+
+    @property
+    def enclosing_holds(self) -> tuple[str, ...]:
+        return tuple(self.caller.pane.hold_ids) if self.caller.pane else ()
+
+    def client(self) -> Client:
+        pid, start_ticks, _ = self.caller.process or ProcessId(0, 0)
+        has_terminal = self.foreground is not None and self.foreground.has_terminal
+        return Client(id=self.client_id, process=Process(pid=pid, start_ticks=start_ticks), has_terminal=has_terminal)
+
+    def record(self, pane_id: str, boot_id: str) -> Pane:
+        parent, foreground = self.caller.pane, self.foreground
+        # Detached work that holds nothing is on its own: the holder does not wait for it, nor for what it starts.
+        holds = self.enclosing_holds if foreground is not None or self.access == WRITE else ()
+        read_only = set(parent.read_only_paths if parent else ())
+        if self.access == READ and self.checkout:
+            read_only.update(map(os.fsencode, protected_paths(self.checkout)))
+        return Pane(
+            id=pane_id,
+            name=wire_text(self.name or os.path.basename(self.argv[0])[:MAX_NAME_LENGTH]),
+            kind=self.kind,
+            state=lifecycle.QUEUED,
+            access=self.access,
+            argv=map(os.fsencode, self.argv),
+            directory=os.fsencode(self.directory),
+            checkout=os.fsencode(self.checkout.path) if self.checkout else None,
+            terminal=TerminalSize(columns=self.terminal[0], rows=self.terminal[1]) if self.terminal else None,
+            timeout_seconds=self.timeout_seconds,
+            proof=Proof(),
+            created_unix_seconds=time.time(),
+            parent_id=parent.id if parent else "",
+            hold_ids=(pane_id, *holds) if self.access == WRITE else holds,
+            read_only_paths=sorted(read_only),
+            foreground=foreground is not None,
+            clients=[] if foreground is None else [self.client()],
+            stdin=Stdin.STDIN_UNSPECIFIED if foreground is None else foreground.stdin,
+            boot_id=boot_id,
+        )
+
+    def spec(self, record: Pane, token: str, config: Config) -> Spec:
+        environment = self.caller.environment | {"CTG_PANE": record.id, TOKEN_VARIABLE: token}
+        if self.directory != self.caller.directory:
+            environment["PWD"] = self.directory
+        if self.terminal:
+            environment.setdefault("TERM", "xterm-256color")
+        return Spec(
+            argv=self.argv,
+            directory=self.directory,
+            environment=environment,
+            umask=self.caller.umask,
+            open_files_limit=self.caller.open_files_limit,
+            terminal=self.terminal,
+            piped_stdin=record.stdin != Stdin.STDIN_UNSPECIFIED,
+            timeout_seconds=self.timeout_seconds,
+            grace_seconds=config.grace_seconds,
+            output_limit_bytes=config.output_limit_mib << 20,
+            read_only_paths=list(map(os.fsdecode, record.read_only_paths)),
+            reader=(self.caller.process or ProcessId(0, 0)) if self.lossless else None,
+        )
+
+    def claim(self, record: Pane) -> Claim | None:
+        if self.access != WRITE or self.checkout is None:
+            return None
+        return Claim(record.id, record.name, (self.checkout,), inside=self.enclosing_holds, slot=self.slot)
+
+
+def terminal_size(size: TerminalSize) -> tuple[int, int]:
+    """A terminal that reports no size, as a new pty does, gets the usual one."""
+    return min(size.columns or 80, _MAX_TERMINAL_SIDE), min(size.rows or 24, _MAX_TERMINAL_SIDE)

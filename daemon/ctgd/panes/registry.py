@@ -1,0 +1,239 @@
+"""All panes: creating them, finding them, and handing each to its supervisor."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+
+from ctgapi.errors import INVALID, NOT_FOUND, STORAGE, CtgError
+from ctgapi.v1 import common_pb2
+from ctgapi.v1.panes_pb2 import Client, Pane
+from ctgd.config import ConfigFile
+from ctgd.documents import suggestion
+from ctgd.keeper import files
+from ctgd.panes import lifecycle, processes
+from ctgd.panes.caller import Caller, require_program
+from ctgd.panes.launchers import Launchers, proof_mode
+from ctgd.panes.live import LivePane
+from ctgd.panes.plan import PANE_ID, UNLOCKED, PanePlan
+from ctgd.panes.presence import Presence, has_died
+from ctgd.panes.supervisor import Steward, Supervisor, Surroundings
+from ctgd.store.store import Change, Store
+from ctgd.tasks import Changes, Tasks
+from ctgd.workspace.admission import Admission
+from ctgd.workspace.rules import Claim
+
+
+class Draft(NamedTuple):
+    """A pane that is planned but not yet admitted."""
+
+    plan: PanePlan
+    live: LivePane
+    claim: Claim | None
+
+
+class Panes:
+    def __init__(self, directory: str, store: Store, admission: Admission, config: ConfigFile, tasks: Tasks) -> None:
+        self.live: dict[str, LivePane] = {}
+        self.presence = Presence()
+        self.stewards: dict[int, Steward] = {}
+        self.ended = Changes()
+        self._directory, self._store, self._admission = directory, store, admission
+        self._config, self._tasks = config, tasks
+        self._pid_namespace = processes.pid_namespace()
+        self._highest_directory = 0
+        self._loaded: dict[str, LivePane] = {}
+        self._around = Surroundings(
+            store,
+            admission,
+            config,
+            Launchers(directory),
+            processes.boot_id(),
+            self.stewards,
+            self._stop_nested,
+            self._forget,
+        )
+
+    async def load(self) -> None:
+        """Read every unfinished pane, and clear away what a crash left of unsaved ones."""
+        known = {pane_id for (pane_id,) in await self._store.query("SELECT id FROM panes")}
+        for name in filter(PANE_ID.fullmatch, set(os.listdir(self._directory)) - known):
+            if files.has_started(self.directory_of(name)):
+                # It belongs to a store that was replaced, and its keeper may live.
+                self._highest_directory = max(self._highest_directory, int(name[1:]))
+            else:
+                shutil.rmtree(self.directory_of(name))
+        rows = await self._store.query("SELECT pane, token FROM panes WHERE ended_unix_seconds IS NULL ORDER BY number")
+        for blob, token in rows:
+            record = Pane.FromString(blob)
+            directory = self.directory_of(record.id)
+            live = LivePane(record, token, directory, new=not files.has_started(directory))
+            live.client_ids -= {client.id for client in record.clients if has_died(client)}
+            live.status = files.Status.load(directory)
+            self.live[live.id] = self._loaded[live.id] = live
+
+    def resume(self) -> None:
+        self._around.launchers.prepare(proof_mode(self._config.latest.proof))
+        for live in self._loaded.values():
+            self._supervise(live)
+        self._loaded.clear()
+
+    def directory_of(self, pane_id: str) -> str:
+        return os.path.join(self._directory, pane_id)
+
+    def identify(self, message: common_pb2.Caller) -> Caller:
+        visible = message.pid > 0 and message.pid_namespace == self._pid_namespace
+        live = next((live for live in self.live.values() if live.token == message.pane_token), None)
+        if live is None and visible and self.live:
+            live = self._pane_above(message.pid)
+        return Caller.decode(
+            message, processes.identify(message.pid) if visible else None, live.record if live else None
+        )
+
+    def _pane_above(self, pid: int) -> LivePane | None:
+        keepers = {live.status.keeper.pid: live for live in self.live.values() if live.status}
+        for ancestor in processes.ancestors(pid):
+            if ancestor in keepers and files.keeper_lives(keepers[ancestor].directory):
+                return keepers[ancestor]
+        return None
+
+    def draft(self, plan: PanePlan, change: Change) -> Draft:
+        """Check a plan, give it an id, and add its record to `change`."""
+        plan.validate()
+        # A program in the checkout may be what the present holder is building.
+        in_the_making = "/" in plan.argv[0] and plan.checkout and self._admission.describe(plan.checkout)
+        if not in_the_making:
+            require_program(plan.argv[0], plan.directory, plan.caller.environment)
+        number = self._store.next_number("pane", change, above=self._highest_directory)
+        record = plan.record(f"p{number}", self._around.boot_id)
+        live = LivePane(record, secrets.token_hex(16), self.directory_of(record.id), new=True)
+        if plan.foreground is not None:
+            live.pipes = plan.foreground.stdin_pipe, plan.foreground.stdout_pipe
+        change.execute(
+            "INSERT INTO panes (number, id, name, checkout, token, pane) VALUES (?, ?, ?, ?, ?, ?)",
+            *(number, record.id, record.name, record.checkout, live.token, record.SerializeToString()),
+        )
+        change.event(lifecycle.EVENTS[record.state], record.id, lifecycle.summary(record))
+        change.then(lambda: self._supervise(live))
+        return Draft(plan, live, plan.claim(record))
+
+    async def admit(
+        self, drafts: Sequence[Draft], change: Change, wait: bool = True, piped_to: Collection[str] = ()
+    ) -> None:
+        """Save the drafts with their places in the queue, or raise and leave nothing behind."""
+        config = self._config.read()
+        try:
+            for draft in drafts:
+                try:
+                    os.mkdir(draft.live.directory, 0o700)
+                    draft.plan.spec(draft.live.record, draft.live.token, config).save(draft.live.directory)
+                except OSError as error:
+                    message = f"cannot write {draft.live.directory}: {error.strerror}"
+                    raise CtgError(STORAGE, message, "free some disk space; nothing was started") from None
+            if claims := [draft.claim for draft in drafts if draft.claim]:
+                await self._admission.request(claims, change, wait, piped_to)
+            else:
+                await self._store.commit(change)
+        except CtgError:
+            for draft in drafts:
+                shutil.rmtree(draft.live.directory, ignore_errors=True)
+            raise
+
+    def _supervise(self, live: LivePane) -> None:
+        self.live[live.id] = live
+        self._tasks.spawn(Supervisor(live, self._around).run)
+        for client in live.record.clients:
+            self.watch_client(live, client)
+
+    def _forget(self, live: LivePane) -> None:
+        del self.live[live.id]
+        self.ended.notify()
+
+    def watch_client(self, live: LivePane, client: Client) -> None:
+        async def watch() -> None:
+            async with anyio.create_task_group() as group:
+
+                async def until_ended() -> None:
+                    await live.changed.until(lambda: live.record.state == lifecycle.ENDED)
+                    group.cancel_scope.cancel()
+
+                group.start_soon(until_ended)
+                await self.presence.until_lost(client)
+                await self.drop_client(live, client.id)
+                group.cancel_scope.cancel()
+
+        self._tasks.spawn(watch)
+
+    async def drop_client(self, live: LivePane, client_id: str) -> None:
+        live.client_ids.discard(client_id)
+        live.apply_client_loss()
+        live.changed.notify()
+        await live.update(self._store, partial(_without_client, client_id=client_id))
+
+    async def _stop_nested(self, parent: LivePane) -> None:
+        """What a pane ran in the foreground is part of its work, although another keeper has it."""
+        if parent.record.access == UNLOCKED:
+            return
+        nested = [live for live in self.live.values() if live.record.parent_id == parent.id and live.record.foreground]
+        for live in nested:
+            live.ask_stop()
+        for live in nested:
+            await settled(live)
+
+    def view(self, record: Pane) -> Pane:
+        """A record with what is true of it just now."""
+        live = self.live.get(record.id)
+        wait = self._admission.wait_of(record.id)
+        if wait:
+            holders = (self.live[holder].record for holder in wait.holder_ids if holder in self.live)
+            if stuck := next((holder for holder in holders if holder.state == lifecycle.UNPROVEN), None):
+                wait.summary += f"; {stuck.id} is unproven and needs `{lifecycle.next_action(stuck)}`"
+        note = live.trouble if live and live.trouble else record.note
+        return lifecycle.copied(record, wait=wait, note=note, next=lifecycle.next_action(record))
+
+    async def get(self, pane_id: str) -> Pane:
+        if pane_id in self.live:
+            return self.live[pane_id].record
+        rows = await self._store.query("SELECT pane FROM panes WHERE id = ?", pane_id)
+        if not rows:
+            raise CtgError(NOT_FOUND, f"there is no pane {pane_id[:60]}", "`ctg ps -a` lists them")
+        return Pane.FromString(rows[0][0])
+
+    async def find(self, reference: str, caller: common_pb2.Caller) -> Pane:
+        """By id, or by name: in the caller's checkout before others, and live before ended."""
+        if PANE_ID.fullmatch(reference):
+            return await self.get(reference)
+        checkout = self.identify(caller).checkout if caller.directory else None
+        rows = await self._store.query(
+            "SELECT id, checkout = ?, ended_unix_seconds IS NULL FROM panes WHERE name = ?"
+            " ORDER BY 2 DESC, 3 DESC, number DESC LIMIT 10",
+            *(os.fsencode(checkout.path) if checkout else b"", reference),
+        )
+        if not rows:
+            names = sorted({live.record.name for live in self.live.values()})[:20]
+            advice = f"; {suggestion(reference, names)}" if names else ""
+            raise CtgError(NOT_FOUND, f"there is no pane named `{reference[:60]}`{advice}", "`ctg ps -a` lists them")
+        rivals = [pane_id for pane_id, here, live in rows if live and here == rows[0][1]]
+        if len(rivals) > 1:
+            raise CtgError(INVALID, f"several panes are named `{reference}`: {', '.join(rivals)}", "use an id")
+        return await self.get(rows[0][0])
+
+    async def listing(self, ended_limit: int) -> tuple[list[Pane], bool]:
+        """The live panes and the latest ended ones, oldest first, and whether older ones were left out."""
+        panes = {live.id: live.record for live in self.live.values()}
+        sql = "SELECT id, pane FROM panes WHERE ended_unix_seconds IS NOT NULL ORDER BY number DESC LIMIT ?"
+        rows = await self._store.query(sql, ended_limit + 1) if ended_limit else []
+        panes |= {pane_id: Pane.FromString(blob) for pane_id, blob in rows[:ended_limit]}
+        return sorted(panes.values(), key=lambda pane: int(pane.id[1:])), len(rows) > ended_limit
+
+
+async def settled(live: LivePane) -> None:
+    await live.changed.until(lambda: lifecycle.is_settled(live.record))
+
+
+def _without_client(pane: Pane, client_id: str) -> Pane:
+    return lifecycle.copied(pane, clients=[client for client in pane.clients if client.id != client_id])

@@ -1,0 +1,1 @@
+"""The gRPC surface: one thin servicer for each service."""

@@ -1,0 +1,1 @@
+"""Checkouts: their identity, who may write to them, and what source they hold."""
