@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar, cast
 from google.protobuf.message import Message
 
 from ctg.connection import PATIENCE_SECONDS, Connection, Method
-from ctgapi.errors import INVALID, UNAVAILABLE, CtgError, wire_text
+from ctgapi.errors import UNAVAILABLE, CtgError, wire_text
 from ctgapi.v1 import checks_pb2, daemon_pb2, panes_pb2, workspace_pb2
 from ctgapi.v1.checks_pb2 import Check
 from ctgapi.v1.checks_pb2_grpc import CheckServiceStub
@@ -64,8 +64,6 @@ class Client:
         try:
             directory = os.path.abspath(self._directory or os.getcwd())
         except OSError:
-            if starts_work:
-                raise CtgError(INVALID, "the current directory no longer exists", "change to one that does") from None
             directory = ""
         caller = Caller(
             directory=os.fsencode(directory),
@@ -214,6 +212,10 @@ class Client:
             PaneServiceStub, panes_pb2.CloseOutputResponse, panes_pb2.CloseOutputRequest(pane_id=pane_id, stream=stream)
         )
 
+    def confirm_output(self, pane_id: str, client_id: str) -> None:
+        request = panes_pb2.ConfirmOutputRequest(pane_id=pane_id, client_id=client_id)
+        self._call(PaneServiceStub, panes_pb2.ConfirmOutputResponse, request)
+
     def resize(self, pane_id: str, viewer: Viewer) -> None:
         self._call(
             PaneServiceStub,
@@ -238,6 +240,8 @@ class Client:
         if_stale: bool = False,
         timeout_seconds: float | None = None,
         request_key: str = "",
+        stdout_pipe: int = 0,
+        merge_stderr: bool = False,
     ) -> list[Check]:
         request = checks_pb2.StartChecksRequest(
             caller=self.caller(starts_work=True),
@@ -246,6 +250,8 @@ class Client:
             argv=map(os.fsencode, argv),
             if_stale=if_stale,
             timeout_seconds=timeout_seconds,
+            stdout_pipe=stdout_pipe,
+            merge_stderr=merge_stderr,
         )
         return list(self._call(CheckServiceStub, checks_pb2.StartChecksResponse, request, None).checks)
 

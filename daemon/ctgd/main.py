@@ -45,7 +45,7 @@ class Daemon:
         home = instance.home
         self._admission = admission = Admission(store, lambda: {runs.SLOT: config.latest.max_checks})
         fingerprints = Fingerprints(home.state_directory)
-        self._panes = panes = Panes(home.panes_directory, store, admission, config, tasks)
+        self._panes = panes = Panes(home, store, admission, config, tasks)
         terminals = Terminals(panes)
         following = Following(panes, terminals)
         self._retention = Retention(panes, store, config, pinned=lambda: following.readers)
@@ -83,12 +83,12 @@ class Daemon:
         await self._admission.load()
         await self._checks.load()
         await self._panes.load()
+        await self._panes.resume()
         await self._listener.bind_if_missing()
-        # Only now, so that no child inherits the pipe on which the starter waits.
+        # Until here, a failure goes to the starter.
         start_log(self._instance.home)
         faulthandler.enable()
         self._instance.arrange_revival()
-        self._panes.resume()
         self._instance.announce_ready()
         log.info("ctgd %s started as pid %d, with %d unfinished panes", __version__, os.getpid(), len(self._panes.live))
         started = Change()

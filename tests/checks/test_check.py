@@ -62,6 +62,8 @@ def test_a_changed_definition_is_stale_even_if_git_ignores_it(world):
         ("cp -p a.txt ../saved; echo two > a.txt; cp -p ../saved a.txt", ["a.txt"]),
         ("mv a.txt ../away; mv ../away a.txt", ["a.txt"]),
         ("mv src ../away; mv ../away src", ["src/"]),
+        ("mv src ../away; mv ../away src; mkdir src/__pycache__", ["src/"]),
+        ("touch src/conftest.py; mkdir pkg; rm -r src/conftest.py pkg", ["pkg/", "src/conftest.py"]),
         ("rm a.txt; touch new", ["a.txt", "new"]),
         (r"printf x > $(printf 'bad\377')", [os.fsdecode(b"bad\xff")]),
     ],
@@ -75,6 +77,8 @@ def test_a_change_during_the_run_fails_it_even_if_undone(world, script, paths):
 def test_caches_and_ignored_output_do_not_fail_it(world):
     write(world.repo, {".gitignore": "out\n", "src/b.txt": "b"})
     assert world.client.check(argv=["sh", "-c", "mkdir src/__pycache__; touch src/__pycache__/a out"])[0].passed
+    scratch = "rm out; mkdir out draft; rmdir out; mv draft .pytest_cache; touch .a.swp; rm .a.swp"
+    assert world.client.check(argv=["sh", "-c", scratch])[0].passed
 
 
 def test_rewrites_allow_the_same_bytes_and_no_others(world):
@@ -90,10 +94,11 @@ def test_an_edit_undone_while_the_daemon_is_down_still_fails_it(own_world):
     pane = own_world.reaches(check.id, RUNNING)
     own_world.kill_daemon_for_good()
     write(own_world.repo, {"a.txt": "two\n"})
-    write(own_world.repo, {"a.txt": "one\n"})
+    write(own_world.repo, {"a.txt": "one\n", "passing.py": ""})
+    (own_world.repo / "passing.py").unlink()
     gate.open()
     until(lambda: not alive(pane.keeper_pid))
-    assert "a.txt" in own_world.ctg("wait", check.id, status=1).stdout
+    assert "a.txt\n  passing.py" in own_world.ctg("wait", check.id, status=1).stdout
 
 
 def test_a_check_that_the_daemon_dies_under_passes_once(own_world):
@@ -191,3 +196,28 @@ def test_a_commit_leaves_a_result_fresh(world):
     git(world.repo, "add", "-A")
     git(world.repo, "commit", "-qm", "Add a check")
     assert freshness(world) == {"unit": "fresh"}
+
+
+def test_an_interrupt_starts_none_of_the_later_checks(world):
+    define(world, first="echo up; exec sleep 99", second="touch ../ran")
+    client = world.spawn("check")
+    client.stdout.readline()
+    client.send_signal(signal.SIGINT)
+    assert client.wait() == 130
+    world.finish("true")
+    assert not (world.scratch / "ran").exists()
+
+
+def test_a_check_redefined_while_it_waited_does_not_pass(world):
+    define(world, unit="true")
+    _, gate = world.hold()
+    (check,) = world.client.start_checks()
+    define(world, unit="false")
+    gate.open()
+    assert "definition changed" in world.ctg("wait", check.id, status=125).stdout
+
+
+def test_a_pass_that_needed_a_longer_timeout_is_not_fresh(world):
+    write(world.repo, {".ctg.toml": '[checks.slow]\nargv = ["sleep", "0.2"]\ntimeout = 0.1'})
+    world.ctg("check", "--timeout", "60")
+    assert freshness(world) == {"slow": "stale"}

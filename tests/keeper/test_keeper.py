@@ -22,7 +22,7 @@ def launch(tmp_path, times, withdraw=False):
         (directory / files.SPEC).unlink()
 
     async def main():
-        launchers = Launchers(str(tmp_path))
+        launchers = Launchers(str(tmp_path), str(tmp_path / "log"))
         for link in [await launchers.launch("p1", "reap") for _ in range(times)]:
             async for _ in link.messages():
                 pass

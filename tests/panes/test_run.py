@@ -190,3 +190,41 @@ def test_wait_for_text_fails_when_the_pane_ends_without_it(world):
     pane = world.start(r"printf 'rea'; sleep 0.1; printf '\033[1mdy\n'")
     assert world.json("wait", pane.id, "--for", "ready")["found"] is True
     assert "did not print" in world.ctg("wait", pane.id, "--for", "never", status=1).stderr
+
+
+def test_the_hold_lasts_until_redirected_output_is_written(world):
+    gate = world.gate()
+    with open(world.repo / "out", "wb") as out:
+        client = world.spawn("run", "--", "sh", "-c", f"{gate.wait}; head -c 9000000 /dev/zero", stdout=out)
+    (writer,) = world.live_panes(1)
+    reader = world.start("wc -c < out")
+    client.send_signal(signal.SIGSTOP)
+    gate.open()
+    until(lambda: world.client.show(writer.id).output_complete)
+    client.send_signal(signal.SIGCONT)
+    world.client.wait(reader.id)
+    assert (world.client.logs(reader.id).strip(), client.wait()) == (b"9000000", 0)
+
+
+def test_streams_that_go_to_one_place_keep_their_order(world):
+    done = world.shell("ctg run -- sh -c 'for n in 1 2 3; do echo o$n; echo e$n >&2; done' 2>&1")
+    assert done.stdout.split() == ["o1", "e1", "o2", "e2", "o3", "e3"]
+
+
+def test_two_quick_signals_still_stop_the_pane(world):
+    client = world.spawn("run", "--", "sh", "-c", "echo up; exec sleep 999")
+    client.stdout.readline()
+    client.send_signal(signal.SIGINT)
+    client.send_signal(signal.SIGTERM)
+    client.wait()
+    until(lambda: not world.client.panes().panes)
+
+
+def test_a_script_without_an_interpreter_line_runs_in_sh(world):
+    write(world.repo, {"script": 'echo "$1"'})
+    (world.repo / "script").chmod(0o755)
+    assert world.ctg("run", "--", "./script", "a b").stdout == "a b\n"
+
+
+def test_a_process_substitution_is_refused_with_the_way_round(world):
+    assert "bash -c" in world.shell("ctg run -- cat <(echo hi)").stderr

@@ -8,7 +8,7 @@ import pytest
 
 from ctgapi.errors import CtgError
 from support.terminal import UserTerminal
-from support.world import RUNNING, TERMINAL, until
+from support.world import RUNNING, TERMINAL, UNLOCKED, until
 
 DETACH = b"\x1c"
 SHELL = ["env", "PS1=ready> ", "bash", "--norc", "-i"]
@@ -196,3 +196,12 @@ def test_names_and_commands_stay_text(world):
     assert "\x1b" not in shown
     assert r"[bold red]x\x1b]0;owned\x07\x1b[2J\n" in shown
     assert world.json("show", name)["name"] == name
+
+
+def test_ctrl_c_breaks_a_shells_loop(world):
+    shell = world.client.start(SHELL, terminal=TERMINAL, access=UNLOCKED)
+    world.client.send(shell.id, b"for n in 1 2; do ctg run -- sh -c 'echo round$0; sleep 999' $n; done", ["enter"])
+    world.prints(shell.id, "round1")
+    world.client.send(shell.id, keys=["ctrl-c"])
+    world.live_panes(1)
+    until(lambda: world.client.screen(shell.id).text.endswith("ready>"))

@@ -100,10 +100,17 @@ def test_a_cycle_of_waits_is_refused_with_its_name(world):
     assert world.client.wait(first.id).exit_code == 0
 
 
-@pytest.mark.parametrize("between", ["|", "| cat |"])
-def test_two_writers_in_one_pipeline_are_refused(world, between):
+def test_a_hold_follows_a_renamed_checkout(world):
+    world.hold()
+    renamed = world.repo.rename(world.scratch / "renamed")
+    assert world.start("true", world.client_in(renamed)).state == QUEUED
+    renamed.rename(world.repo)
+
+
+@pytest.mark.parametrize(("command", "between"), [("run", "|"), ("run", "| cat |"), ("check", "|")])
+def test_two_writers_in_one_pipeline_are_refused(world, command, between):
     gate = world.gate()
-    first = f"({gate.wait}; ctg run -- echo data; echo $? >&2)"
+    first = f"({gate.wait}; ctg {command} -- echo data; echo $? >&2)"
     world.client.daemon()
     opener = f"until ctg locks | grep -q cat; do :; done; touch {gate.path}"
     done = world.shell(f"({opener}) & {first} {between} ctg run -- cat; wait")

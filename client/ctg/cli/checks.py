@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ctg.cli import describe, output
+from ctg.cli import describe, output, streams
 from ctg.cli.session import SECONDS, Session, with_session
 from ctg.client import new_key
 from ctgapi.errors import CtgError
@@ -49,7 +49,15 @@ def check(session: Session, if_stale: bool, timeout: float | None, names: tuple[
 
     client, key = session.client, new_key()
     with session.progress.during("reading the source"):
-        started = client.start_checks(names, argv, if_stale=if_stale, timeout_seconds=timeout, request_key=key)
+        started = client.start_checks(
+            names,
+            argv,
+            if_stale=if_stale,
+            timeout_seconds=timeout,
+            request_key=key,
+            stdout_pipe=streams.pipe_inode(1),
+            merge_stderr=streams.outputs_are_one(),
+        )
     results: list[Check] = []
     for result in started:
         if not result.outcome:

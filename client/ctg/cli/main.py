@@ -96,6 +96,12 @@ def _run() -> int:
         return 128 + signal.SIGINT
 
 
+def _is_a_shells_job() -> bool:
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp() and os.getsid(0) != os.getpid()
+    return False
+
+
 def main() -> None:
     # A closed standard descriptor would be taken by the next file opened, and read or written by mistake.
     for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
@@ -106,5 +112,9 @@ def main() -> None:
     with contextlib.suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()
+    if status == 128 + signal.SIGINT and _is_a_shells_job():
+        # A shell breaks a loop only if its child dies of the interrupt. It shows the same status.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     # Tearing the interpreter down would add a fifth to a short command's time.
     os._exit(status)

@@ -17,7 +17,7 @@ from ctg.cli import describe, terminal
 from ctg.cli.session import Session
 from ctg.cli.terminal import Terminal
 from ctg.client import new_key
-from ctgapi.errors import REFUSED, CtgError
+from ctgapi.errors import REFUSED, UNAVAILABLE, CtgError
 from ctgapi.v1.panes_pb2 import Output, Pane, PaneState, Stdin, Stream, Viewer
 
 _READ_BYTES = 512 << 10
@@ -74,15 +74,20 @@ class Relay:
             while True:
                 match self._events.get(timeout=patience):
                     case "failed", Exception() as error:
+                        if isinstance(error, CtgError) and error.kind == UNAVAILABLE and (known := self._result.pane):
+                            error.hint = f"run `ctg show {known.id}`, which starts the daemon; the pane is unaffected"
                         raise error
                     case "signal", signal.SIGWINCH:
                         self._in_thread(self._resize)
                     case "signal", int(number):
-                        stops = number in _STOPPING and self.client_id and not self._result.signal
-                        self._result.signal = number
-                        if not stops:
+                        again, self._result.signal = self._result.signal, self._result.signal or number
+                        if again:
+                            # Long enough for the stop to be on its way.
+                            patience = _QUIET_SECONDS
+                        elif number in _STOPPING and self.client_id:
+                            self._in_thread(self._stop)
+                        else:
                             return
-                        self._in_thread(self._stop)
                     case "stopped", Pane() as pane:
                         self._result.pane = pane
                         patience = _FLUSH_SECONDS if pane.state == PaneState.PANE_STATE_ENDED else 0
@@ -112,7 +117,7 @@ class Relay:
     def _follow(self, start: Callable[[], Pane]) -> None:
         self._result.pane = start()
         self._known.set()
-        client = self.session.client
+        client, written = self.session.client, 0
         for item in client.follow(
             self._pane_id, client_id=self.client_id, viewer=self._viewer, repaint=not self.client_id
         ):
@@ -121,6 +126,11 @@ class Relay:
                 self._on_pane(item)
             else:
                 self._on_output(item)
+                written = item.next_offset
+            pane = self._result.pane
+            awaited = pane.state == PaneState.PANE_STATE_STOPPING and pane.output_complete
+            if self.client_id and awaited and written >= pane.output_bytes:
+                client.confirm_output(pane.id, self.client_id)
         self._events.put(("settled", None))
 
     def _on_pane(self, pane: Pane) -> None:

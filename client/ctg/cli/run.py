@@ -1,11 +1,12 @@
 """`ctg run` and `ctg attach`."""
 
 import os
-import stat
+import re
+import signal
 
 import click
 
-from ctg.cli import describe, output, terminal
+from ctg.cli import describe, output, streams, terminal
 from ctg.cli.relay import Relay, Result
 from ctg.cli.session import OWN_FAILURE, SECONDS, Session, pane_argument, with_session
 from ctg.client import new_key
@@ -41,11 +42,19 @@ def run(
 
     The checkout is held until every process that the command started is proved gone. On a terminal, Ctrl-\\ detaches.
     """
+    _require_no_substitution(argv)
     interactive = terminal.in_foreground(0) and os.isatty(1) and not session.as_json
     tty = (detach or (interactive and os.isatty(2))) if tty is None else tty
     on_terminal = tty and interactive
     key, stdin = new_key(), Stdin.STDIN_UNSPECIFIED if on_terminal else _kind_of_stdin()
-    foreground = Foreground(stdin=stdin, has_terminal=on_terminal, stdin_pipe=_pipe(0), stdout_pipe=_pipe(1))
+    foreground = Foreground(
+        stdin=stdin,
+        has_terminal=on_terminal,
+        stdin_pipe=streams.pipe_inode(0),
+        stdout_pipe=streams.pipe_inode(1),
+        merge_stderr=streams.outputs_are_one(),
+        writes_file=streams.output_goes_to_a_file(),
+    )
 
     def start() -> Pane:
         pane = session.client.start(
@@ -92,9 +101,13 @@ def _kind_of_stdin() -> Stdin.ValueType:
     return Stdin.STDIN_UNSPECIFIED if os.path.samestat(os.fstat(0), os.stat(os.devnull)) else Stdin.STDIN_PIPED
 
 
-def _pipe(descriptor: int) -> int:
-    found = os.fstat(descriptor)
-    return found.st_ino if stat.S_ISFIFO(found.st_mode) else 0
+def _require_no_substitution(argv: tuple[str, ...]) -> None:
+    for word in argv:
+        if re.fullmatch(r"/(dev|proc/self)/fd/[1-9][0-9]+", word) and os.path.exists(word):
+            hint = "put the whole command in a shell: `ctg run -- bash -c '...'`"
+            raise CtgError(
+                INVALID, f"{word} is open only in this shell; a pane gets just stdin, stdout and stderr", hint
+            )
 
 
 def _conclude(session: Session, result: Result) -> int:
@@ -107,6 +120,8 @@ def _conclude(session: Session, result: Result) -> int:
         if result.detached:
             os.write(2, b"\n")
             session.progress.note(f"detached from {describe.label(pane)}; `ctg attach {pane.id}` returns to it")
+        elif result.signal in (signal.SIGINT, signal.SIGTERM):
+            session.progress.note(f"{describe.label(pane)} has not ended; see `ctg show {pane.id}`")
         return 128 + result.signal if result.signal else 0
     asked_for = result.signal and pane.state == PaneState.PANE_STATE_ENDED
     for remark in () if asked_for else describe.remarks(pane):

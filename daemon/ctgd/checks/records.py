@@ -16,6 +16,7 @@ class Terms:
     """What the daemon needs to finish a run, besides its pane."""
 
     rewrites: list[str]
+    defined_timeout_seconds: float
     if_stale: bool
     # Equal for callers that can share the run. A digest, as it covers the environment.
     sharing_digest: str
@@ -44,8 +45,8 @@ class CheckRecords:
         counts = result.outcome != Outcome.OUTCOME_ABANDONED and not result.reused
         order = self._store.next_number("verdict", change) if counts else None
         change.execute(
-            "UPDATE checks SET fingerprint = ?, verdict_order = ?, result = ? WHERE id = ?",
-            *(result.fingerprint, order, result.SerializeToString(), result.id),
+            "UPDATE checks SET definition_digest = ?, fingerprint = ?, verdict_order = ?, result = ? WHERE id = ?",
+            *(result.definition_digest, result.fingerprint, order, result.SerializeToString(), result.id),
         )
         change.event(EventKind.EVENT_KIND_CHECK_FINISHED, result.id, f"{result.name}: {result.cause or 'passed'}")
         return change

@@ -11,11 +11,10 @@ import anyio
 from ctgapi.errors import INVALID, NOT_FOUND, CtgError, wire_text
 from ctgapi.v1.checks_pb2 import Check, Freshness, StartChecksRequest
 from ctgapi.v1.panes_pb2 import EndReason, Foreground, Pane, PaneKind
-from ctgd.checks import baseline, verdict
-from ctgd.checks.baseline import Baseline
+from ctgd.checks import transients, verdict
 from ctgd.checks.project import DEFAULT_TIMEOUT_SECONDS, CheckDefinition, load_project
 from ctgd.checks.records import CheckRecords, Run, Terms
-from ctgd.documents import suggestion
+from ctgd.documents import MAX_SECONDS, suggestion
 from ctgd.keeper import files
 from ctgd.panes import lifecycle
 from ctgd.panes.caller import Caller
@@ -23,7 +22,9 @@ from ctgd.panes.live import LivePane
 from ctgd.panes.plan import MAX_NAME_LENGTH, PANE_ID, PanePlan
 from ctgd.panes.registry import Draft, Panes
 from ctgd.store.store import Change, Store
+from ctgd.workspace import baseline
 from ctgd.workspace.admission import Admission
+from ctgd.workspace.baseline import Baseline
 from ctgd.workspace.checkout import PROJECT_FILE, Checkout
 from ctgd.workspace.fingerprint import Fingerprints
 
@@ -57,6 +58,11 @@ class Wanted:
         name = wire_text(shlex.join(argv))[:MAX_NAME_LENGTH]
         name = f"'{name}'" if PANE_ID.fullmatch(name) else name
         return cls(name, argv, checkout, directory, DEFAULT_TIMEOUT_SECONDS, [], True)
+
+    @property
+    def timeout_limit(self) -> float:
+        """A command has no definition to fall short of."""
+        return MAX_SECONDS if self.ad_hoc else self.timeout_seconds
 
     def unfinished(self, check_id: str = "") -> Check:
         place = os.path.relpath(self.directory, self.checkout.path)
@@ -92,14 +98,14 @@ class Checks:
             change, drafts, checks = Change(), list[Draft](), list[Check]()
             for wanted in all_wanted:
                 plan = _plan(wanted, caller, request)
-                terms = Terms(wanted.rewrites, request.if_stale, _sharing_digest(wanted, plan))
+                terms = Terms(wanted.rewrites, wanted.timeout_limit, request.if_stale, _sharing_digest(wanted, plan))
                 if fresh := await self._fresh(wanted.unfinished(), fingerprint):
                     checks.append(fresh)
                 elif live := self._shareable(terms, wanted.checkout):
                     await self._join(live, plan)
                     checks.append(self._unfinished[live.id].check)
                 else:
-                    drafts.append(self._panes.draft(plan, change))
+                    drafts.append(self._draft(plan, change))
                     checks.append(self._add(Run(wanted.unfinished(drafts[-1].live.id), terms), change))
             change.remember_reply(request.request_key, [("=" if c.reused else "") + c.id for c in checks])
             await self._panes.admit(drafts, change)
@@ -109,6 +115,12 @@ class Checks:
         check = await self.records.get(reference.removeprefix("="))
         check.reused |= reference.startswith("=")
         return check
+
+    def _draft(self, plan: PanePlan, change: Change) -> Draft:
+        try:
+            return self._panes.draft(plan, change)
+        except CtgError as error:
+            raise CtgError(error.kind, f"cannot run the check `{plan.name}`: {error.message}", error.hint) from None
 
     def _add(self, run: Run, change: Change) -> Check:
         self.records.insert(run, change)
@@ -148,10 +160,14 @@ class Checks:
         if await anyio.to_thread.run_sync(Baseline.load, live.directory) or files.has_started(live.directory):
             return ""
         snapshot = await baseline.settled_snapshot(self._fingerprints, top)
+        if _redefined(run.check, Checkout(top)):
+            return "its definition changed while it waited; run it again"
         if run.terms.if_stale and (fresh := await self._fresh(run.check, snapshot.fingerprint)):
             self._reusable[live.id] = fresh
             return f"{fresh.id} has passed on the same source"
-        await anyio.to_thread.run_sync(lambda: Baseline.of(snapshot, top).save(live.directory))
+        before = await anyio.to_thread.run_sync(Baseline.of, snapshot, top)
+        await anyio.to_thread.run_sync(transients.ask_keeper_to_watch, live.directory, top, before)
+        await anyio.to_thread.run_sync(before.save, live.directory)
         return ""
 
     async def after_end(self, live: LivePane, ended: Pane) -> Change:
@@ -163,17 +179,32 @@ class Checks:
             try:
                 snapshot = await self._fingerprints.take(top)
                 changed = await anyio.to_thread.run_sync(
-                    lambda: before.changed_since(Baseline.of(snapshot, top), run.terms.rewrites)
+                    lambda: sorted(
+                        before.touched_since(Baseline.of(snapshot, top), run.terms.rewrites)
+                        | transients.find(live.directory, top, before, run.terms.rewrites)
+                    )
                 )
             except CtgError as error:
                 unverified = wire_text(error.message)
         result = verdict.judge(run.check, ended, before.fingerprint if before else "", changed, unverified)
+        if ended.duration_seconds > run.terms.defined_timeout_seconds and not result.timed_out:
+            # Only the caller's longer timeout let it finish, so it has not passed as defined.
+            result.definition_digest = ""
         if (fresh := self._reusable.pop(live.id, None)) and ended.end_reason == EndReason.END_REASON_CANCELLED:
             result, result.id = fresh, live.id
         change = self.records.finish(result)
         change.then(lambda: self._unfinished.pop(live.id))
         change.then(lambda: baseline.discard(live.directory))
+        change.then(lambda: transients.discard(live.directory))
         return change
+
+
+def _redefined(check: Check, checkout: Checkout) -> bool:
+    if check.ad_hoc:
+        return False
+    definition = load_project(checkout.path).checks.get(check.name)
+    current = definition and Wanted.named(check.name, definition, checkout).unfinished()
+    return not current or current.definition_digest != check.definition_digest
 
 
 def _select(request: StartChecksRequest, caller: Caller) -> list[Wanted]:
@@ -204,7 +235,7 @@ def _plan(wanted: Wanted, caller: Caller, request: StartChecksRequest) -> PanePl
         timeout_seconds=request.timeout_seconds if request.HasField("timeout_seconds") else wanted.timeout_seconds,
         slot=SLOT,
         client_id=request.request_key,
-        foreground=Foreground(),
+        foreground=Foreground(stdout_pipe=request.stdout_pipe, merge_stderr=request.merge_stderr),
     )
     plan.validate()
     return plan

@@ -47,15 +47,16 @@ def start(spec: Spec) -> Command:
             stdin, feed = os.pipe()
         else:
             stdin = os.open(os.devnull, os.O_RDONLY)
-        stdout, stderr = os.pipe(), os.pipe()
-        outputs, theirs = {spool.STDOUT: stdout[0], spool.STDERR: stderr[0]}, [stdin, stdout[1], stderr[1]]
+        pipes = {kind: os.pipe() for kind in (spool.STDOUT, spool.STDERR)[: 1 if spec.merge_stderr else 2]}
+        outputs = {kind: ends[0] for kind, ends in pipes.items()}
+        theirs = [stdin, pipes[spool.STDOUT][1], pipes[max(pipes)][1]]
     errors, report = os.pipe()
     pid = os.fork()
     if pid == 0:
         _become_command(spec, theirs, report)
     os.close(report)
     if not spec.terminal:
-        for descriptor in theirs:
+        for descriptor in set(theirs):
             os.close(descriptor)
     for ours in (*outputs.values(), feed):
         if ours is not None:
@@ -91,12 +92,22 @@ def _become_command(spec: Spec, stdio: list[int], report: int) -> NoReturn:
         step = f"enter {spec.directory}"
         os.chdir(spec.directory)
         step, code = f"run {spec.argv[0]}", 126
-        os.execvpe(spec.argv[0], spec.argv, spec.environment)
+        _execute(spec)
     except OSError as error:
         code = 127 if code == 126 and error.errno == errno.ENOENT else code
         os.write(report, os.fsencode(f"cannot {step[:150]}: {error.strerror}"))
     finally:
         os._exit(code)
+
+
+def _execute(spec: Spec) -> None:
+    try:
+        os.execvpe(spec.argv[0], spec.argv, spec.environment)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    # A script without a `#!` line is the shell's to run, as with execvp(3).
+    os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *spec.argv], spec.environment)
 
 
 def _confine(spec: Spec) -> None:

@@ -7,6 +7,7 @@ socket    JSON lines. The keeper sends {"status": Status} on connection and at e
           orders that it takes.
 lease     Empty. The command inherits a descriptor on it, for `lsof` to find.
 out.*     The output; see `spool`.
+watch     For a check, the directories to watch; see `watch`.
 
 To withdraw a launch, delete `spec`, then look for `started`. A keeper creates `started`, then reads `spec`. So at
 least one side sees the other, and a command that was withdrawn never runs.
@@ -47,6 +48,8 @@ class Spec:
     read_only_paths: list[str]
     # The command waits for a reader that falls behind. A pid of 0 is a reader that the keeper cannot watch.
     reader: ProcessId | None
+    # Both streams go into one pipe, which keeps their order.
+    merge_stderr: bool = False
     version: int = VERSION
 
     def save(self, directory: str) -> None:

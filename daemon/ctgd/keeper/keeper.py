@@ -22,6 +22,7 @@ from ctgd.keeper.feed import Feed, InputRefused
 from ctgd.keeper.files import ProcessId, Reason, Spec, Status
 from ctgd.keeper.signals import Poller
 from ctgd.keeper.teardown import GroupTeardown, Teardown
+from ctgd.keeper.watch import Watch
 
 # Lets a helper such as the `tee` of `cmd > >(tee log)` finish by itself after the command.
 _LINGER_SECONDS = 0.1
@@ -48,6 +49,7 @@ def keep(directory: str, connection: socket.socket, launcher: ProcessId, subreap
     try:
         spec = Spec.take()
         control.listen()
+        watch = Watch()
         child = command.start(spec)
     except OSError as error:
         if error.filename == files.SPEC and isinstance(error, FileNotFoundError):
@@ -55,7 +57,7 @@ def keep(directory: str, connection: socket.socket, launcher: ProcessId, subreap
         else:
             status.reason, status.error = "failed_to_start", f"cannot set the pane up: {error.strerror}"
     if spec and child:
-        Keeper(spec, child, status, record, control, poller).run()
+        Keeper(spec, child, status, record, control, poller, watch).run()
     record_end(status, record)
     control.send(status=asdict(status))
 
@@ -73,10 +75,17 @@ def record_end(status: Status, record: int) -> None:
 
 class Keeper:
     def __init__(
-        self, spec: Spec, child: command.Command, status: Status, record: int, control: Control, poller: Poller
+        self,
+        spec: Spec,
+        child: command.Command,
+        status: Status,
+        record: int,
+        control: Control,
+        poller: Poller,
+        watch: Watch,
     ) -> None:
         self._spec, self._child, self._status, self._record = spec, child, status, record
-        self._control, self._poller = control, poller
+        self._control, self._poller, self._watch = control, poller, watch
         self._feed = Feed(child.input, child.terminal)
         self._drain = Drain(dict(child.outputs), spec.output_limit_bytes, spec.reader)
         self._began = time.monotonic()
@@ -101,6 +110,7 @@ class Keeper:
         if self._teardown:
             self._status.leftovers = self._teardown.leftovers(self._status.leader)
         self._teardown, self._status.survivors = None, []
+        self._watch.finish()
         self._drain.pull_rest()
         while not self._drain.flushed and not self._stop_asked:
             self._turn()
@@ -146,7 +156,11 @@ class Keeper:
             interest[descriptor] = interest.get(descriptor, 0) | select.POLLOUT
         listener, connection = self._control.listener, self._control.connection
         interest |= {end.fileno(): select.POLLIN for end in (listener, connection) if end}
+        if self._watch.descriptor is not None:
+            interest[self._watch.descriptor] = select.POLLIN
         ready, signals = self._poller.wait(interest, until)
+        if self._watch.descriptor in ready:
+            self._watch.read()
         for kind, descriptor in list(self._drain.sources.items()):
             if ready.get(descriptor, 0) & ~select.POLLOUT:
                 self._drain.pull(kind)

@@ -1,4 +1,4 @@
-"""The Linux calls that the standard library lacks: prctl and Landlock."""
+"""The Linux calls that the standard library lacks: prctl, inotify and Landlock."""
 
 import contextlib
 import ctypes
@@ -36,6 +36,16 @@ def become_subreaper() -> None:
 def set_process_name(name: bytes) -> None:
     if sys.platform == "linux":
         _call("prctl", _PR_SET_NAME, name, 0, 0, 0)
+
+
+def open_inotify() -> int:
+    if sys.platform != "linux":
+        raise OSError("there is no inotify here")
+    return _call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+
+
+def add_watch(inotify: int, path: bytes, mask: int) -> int:
+    return _call("inotify_add_watch", inotify, path, mask)
 
 
 def landlock_abi() -> int:

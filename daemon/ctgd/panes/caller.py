@@ -34,6 +34,8 @@ class Caller:
     @classmethod
     def decode(cls, message: common_pb2.Caller, process: ProcessId | None, pane: Pane | None) -> "Caller":
         directory = os.fsdecode(message.directory)
+        if not directory:
+            raise CtgError(INVALID, "the current directory no longer exists", "change to one that does")
         if "\0" in directory or not os.path.isabs(directory) or not os.path.isdir(directory):
             raise CtgError(INVALID, f"no such directory: {directory[:500]}", "call from a directory that exists")
         directory = os.path.realpath(directory)

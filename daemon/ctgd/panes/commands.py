@@ -8,7 +8,7 @@ import anyio
 from ctgapi.errors import REFUSED, CtgError
 from ctgapi.v1.panes_pb2 import Pane, PaneKind, StartPaneRequest
 from ctgd.config import ConfigFile
-from ctgd.panes import lifecycle, processes
+from ctgd.panes import lifecycle
 from ctgd.panes.caller import Caller, require_program
 from ctgd.panes.plan import WRITE, PanePlan, terminal_size
 from ctgd.panes.registry import Panes, settled
@@ -49,8 +49,7 @@ class PaneCommands:
             change = Change()
             draft = self._panes.draft(plan, change)
             change.remember_reply(request_key, [draft.live.id])
-            piped_to = await self._piped_to(draft.live.pipes) if draft.claim else []
-            await self._panes.admit([draft], change, wait, piped_to)
+            await self._panes.admit([draft], change, wait)
         live = draft.live
         if plan.foreground is None and self._admission.is_granted(live.id):
             # The reply is all that a detached caller sees, so let it say whether the command did start.
@@ -66,20 +65,13 @@ class PaneCommands:
                 hint = f"choose another name, or run `ctg restart {live.id}`"
                 raise CtgError(REFUSED, f"{live.id} already has the name `{plan.name}`", hint)
 
-    async def _piped_to(self, pipes: tuple[int, int]) -> list[str]:
-        stdin, stdout = pipes
-        others = [
-            live
-            for live in self._panes.live.values()
-            if live.record.access == WRITE and not live.abandoned
-            if (stdin and live.pipes[1]) or (stdout and live.pipes[0])
-        ]
-        if not others:
-            return []
-        upstream, downstream = await anyio.to_thread.run_sync(processes.pipeline, stdin, stdout)
-        return [live.id for live in others if live.pipes[1] in upstream or live.pipes[0] in downstream]
-
     async def stop(self, pane: Pane, interrupt: bool = False, client_id: str = "") -> Pane:
+        # Before this one's end lets the next of them start.
+        for other in [
+            live for live in self._panes.live.values() if client_id in live.client_ids and live.id != pane.id
+        ]:
+            other.client_ids.discard(client_id)
+            other.changed.notify()
         if (live := self._panes.live.get(pane.id)) is None:
             return await self._panes.get(pane.id)
         if client_id and live.client_ids - {client_id}:
@@ -91,6 +83,11 @@ class PaneCommands:
             await live.changed.until(lambda: live.sweeps > sweeps or live.record.state == lifecycle.ENDED)
         await settled(live)
         return live.record
+
+    def confirm_output(self, pane_id: str, client_id: str) -> None:
+        if (live := self._panes.live.get(pane_id)) and live.record.output_complete:
+            live.client_ids.discard(client_id)
+            live.changed.notify()
 
     async def restart(self, pane: Pane, caller: Caller, request_key: str) -> Pane:
         if earlier := await self._store.earlier_reply(request_key):

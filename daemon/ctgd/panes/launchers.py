@@ -23,8 +23,8 @@ def proof_mode(configured: str) -> str:
 class Launchers:
     """One launcher for each proof mode in use, started again if it has died."""
 
-    def __init__(self, panes_directory: str) -> None:
-        self._panes_directory = panes_directory
+    def __init__(self, panes_directory: str, log_file: str) -> None:
+        self._panes_directory, self._log_file = panes_directory, log_file
         self._running: dict[str, tuple[subprocess.Popen[bytes], socket.socket]] = {}
 
     def prepare(self, mode: str) -> socket.socket:
@@ -34,13 +34,14 @@ class Launchers:
                 return channel
             channel.close()
         channel, theirs = socket.socketpair()
-        with theirs:
+        with theirs, open(self._log_file, "ab") as log:
             root = os.path.dirname(os.path.dirname(ctgd.__file__))
             flags = ["-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}"]
             process = subprocess.Popen(
                 [sys.executable, *flags, "-c", _BOOT, root, self._panes_directory, mode],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
+                stderr=log,
                 cwd="/",
                 start_new_session=True,
             )

@@ -73,8 +73,10 @@ def observed(pane: Pane, status: Status) -> Pane:
         duration_seconds=status.duration_seconds,
         end_reason=EndReason.Value(f"END_REASON_{(status.reason or 'unspecified').upper()}"),
         output_bytes=status.output_bytes,
+        output_complete=status.ended_unix_seconds is not None,
         note=OUTLIVED_KILL if status.survivors else wire_text(status.error),
-        proof={"leftovers": _named(status.leftovers), "survivors": _named(status.survivors)},
+        # A scan may have named more than a dead keeper did.
+        proof={"leftovers": pane.proof.leftovers or _named(status.leftovers), "survivors": _named(status.survivors)},
     )
     if (code := status.return_code) is not None:
         pane.exit_code = 128 - code if code < 0 else code

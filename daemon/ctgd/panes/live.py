@@ -39,7 +39,6 @@ class LivePane:
         self.vouched = False
         self.client_ids = {client.id for client in record.clients}
         self.sweeps = 0
-        self.pipes = (0, 0)  # the inodes of its client's stdin and stdout
         self.viewers: dict[str, tuple[int, int]] = {}  # sizes by id, oldest first
         self.screen = screen_of(record, directory, self._answer_query, new)
         self.output_bytes = 0

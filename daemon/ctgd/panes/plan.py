@@ -72,8 +72,15 @@ class PanePlan:
 
     def client(self) -> Client:
         pid, start_ticks, _ = self.caller.process or ProcessId(0, 0)
-        has_terminal = self.foreground is not None and self.foreground.has_terminal
-        return Client(id=self.client_id, process=Process(pid=pid, start_ticks=start_ticks), has_terminal=has_terminal)
+        wishes = self.foreground or Foreground()
+        return Client(
+            id=self.client_id,
+            process=Process(pid=pid, start_ticks=start_ticks),
+            has_terminal=wishes.has_terminal,
+            stdin_pipe=wishes.stdin_pipe,
+            stdout_pipe=wishes.stdout_pipe,
+            writes_file=wishes.writes_file and self.access == WRITE,
+        )
 
     def record(self, pane_id: str, boot_id: str) -> Pane:
         parent, foreground = self.caller.pane, self.foreground
@@ -123,6 +130,7 @@ class PanePlan:
             output_limit_bytes=config.output_limit_mib << 20,
             read_only_paths=list(map(os.fsdecode, record.read_only_paths)),
             reader=(self.caller.process or ProcessId(0, 0)) if self.lossless else None,
+            merge_stderr=self.foreground is not None and self.foreground.merge_stderr,
         )
 
     def claim(self, record: Pane) -> Claim | None:

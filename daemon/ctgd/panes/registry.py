@@ -3,13 +3,14 @@
 import os
 import secrets
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import anyio
 
 from ctgapi.errors import INVALID, NOT_FOUND, STORAGE, CtgError
+from ctgapi.home import Home
 from ctgapi.v1 import common_pb2
 from ctgapi.v1.panes_pb2 import Client, Pane
 from ctgd.config import ConfigFile
@@ -27,6 +28,8 @@ from ctgd.tasks import Changes, Tasks
 from ctgd.workspace.admission import Admission
 from ctgd.workspace.rules import Claim
 
+_RECONCILE_SECONDS = 1
+
 
 class Draft(NamedTuple):
     """A pane that is planned but not yet admitted."""
@@ -37,12 +40,12 @@ class Draft(NamedTuple):
 
 
 class Panes:
-    def __init__(self, directory: str, store: Store, admission: Admission, config: ConfigFile, tasks: Tasks) -> None:
+    def __init__(self, home: Home, store: Store, admission: Admission, config: ConfigFile, tasks: Tasks) -> None:
         self.live: dict[str, LivePane] = {}
         self.presence = Presence()
         self.stewards: dict[int, Steward] = {}
         self.ended = Changes()
-        self._directory, self._store, self._admission = directory, store, admission
+        self._directory, self._store, self._admission = home.panes_directory, store, admission
         self._config, self._tasks = config, tasks
         self._pid_namespace = processes.pid_namespace()
         self._highest_directory = 0
@@ -51,7 +54,7 @@ class Panes:
             store,
             admission,
             config,
-            Launchers(directory),
+            Launchers(home.panes_directory, home.log_file),
             processes.boot_id(),
             self.stewards,
             self._stop_nested,
@@ -76,11 +79,16 @@ class Panes:
             live.status = files.Status.load(directory)
             self.live[live.id] = self._loaded[live.id] = live
 
-    def resume(self) -> None:
+    async def resume(self) -> None:
+        """Take the loaded panes up. Waits a moment for those that ended unseen, so that none is shown as running."""
         self._around.launchers.prepare(proof_mode(self._config.latest.proof))
         for live in self._loaded.values():
             self._supervise(live)
+        over = [live for live in self._loaded.values() if live.status and live.status.ended_unix_seconds]
         self._loaded.clear()
+        with anyio.move_on_after(_RECONCILE_SECONDS):
+            for live in over:
+                await live.changed.until(lambda live=live: live.record.output_complete)  # type: ignore[misc]
 
     def directory_of(self, pane_id: str) -> str:
         return os.path.join(self._directory, pane_id)
@@ -111,8 +119,6 @@ class Panes:
         number = self._store.next_number("pane", change, above=self._highest_directory)
         record = plan.record(f"p{number}", self._around.boot_id)
         live = LivePane(record, secrets.token_hex(16), self.directory_of(record.id), new=True)
-        if plan.foreground is not None:
-            live.pipes = plan.foreground.stdin_pipe, plan.foreground.stdout_pipe
         change.execute(
             "INSERT INTO panes (number, id, name, checkout, token, pane) VALUES (?, ?, ?, ?, ?, ?)",
             *(number, record.id, record.name, record.checkout, live.token, record.SerializeToString()),
@@ -121,9 +127,7 @@ class Panes:
         change.then(lambda: self._supervise(live))
         return Draft(plan, live, plan.claim(record))
 
-    async def admit(
-        self, drafts: Sequence[Draft], change: Change, wait: bool = True, piped_to: Collection[str] = ()
-    ) -> None:
+    async def admit(self, drafts: Sequence[Draft], change: Change, wait: bool = True) -> None:
         """Save the drafts with their places in the queue, or raise and leave nothing behind."""
         config = self._config.read()
         try:
@@ -135,13 +139,27 @@ class Panes:
                     message = f"cannot write {draft.live.directory}: {error.strerror}"
                     raise CtgError(STORAGE, message, "free some disk space; nothing was started") from None
             if claims := [draft.claim for draft in drafts if draft.claim]:
-                await self._admission.request(claims, change, wait, piped_to)
+                await self._admission.request(claims, change, wait, await self._piped_to(drafts[0].live.record))
             else:
                 await self._store.commit(change)
         except CtgError:
             for draft in drafts:
                 shutil.rmtree(draft.live.directory, ignore_errors=True)
             raise
+
+    async def _piped_to(self, pane: Pane) -> list[str]:
+        """The live panes whose clients are in one pipeline with this pane's."""
+        mine = pane.clients[0] if pane.clients else Client()
+        others = [
+            (live.id, client)
+            for live in (self.live.values() if mine.stdin_pipe or mine.stdout_pipe else ())
+            for client in live.record.clients
+            if (mine.stdin_pipe and client.stdout_pipe) or (mine.stdout_pipe and client.stdin_pipe)
+        ]
+        if not others:
+            return []
+        upstream, downstream = await anyio.to_thread.run_sync(processes.pipeline, mine.stdin_pipe, mine.stdout_pipe)
+        return [pane_id for pane_id, other in others if other.stdout_pipe in upstream or other.stdin_pipe in downstream]
 
     def _supervise(self, live: LivePane) -> None:
         self.live[live.id] = live

@@ -285,6 +285,8 @@ class Supervisor:
     async def _finish(self, ending: Ending) -> None:
         live = self._live
         await self._around.stop_nested(live)
+        if live.status and any(client.writes_file for client in live.record.clients):
+            await self._wait_for_redirected_output()
         verdict = await self._steward.after_end(live, ending(live.record)) if self._steward else Change()
         for name in (files.SPEC, files.SOCKET):
             self._remove(name)
@@ -298,6 +300,13 @@ class Supervisor:
                 await self._around.admission.finish(live.id, change)
 
         await persistently(save, live.report_trouble)
+
+    async def _wait_for_redirected_output(self) -> None:
+        """In `ctg run -- generate > file`, it is the client that writes to the checkout."""
+        live = self._live
+        await live.update(self._around.store, self._observed)
+        if live.record.output_complete and live.record.output_bytes:
+            await live.changed.until(lambda: not live.client_ids or live.stop_asked)
 
     def _remove(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):

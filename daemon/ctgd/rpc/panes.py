@@ -85,6 +85,11 @@ class PaneService:
         return api.CloseOutputResponse()
 
     @rpc
+    async def ConfirmOutput(self, request: api.ConfirmOutputRequest, context: Context) -> api.ConfirmOutputResponse:
+        self.commands.confirm_output(request.pane_id, request.client_id)
+        return api.ConfirmOutputResponse()
+
+    @rpc
     async def ResizeViewer(self, request: api.ResizeViewerRequest, context: Context) -> api.ResizeViewerResponse:
         self.terminals.resize(request.pane_id, request.viewer)
         return api.ResizeViewerResponse()

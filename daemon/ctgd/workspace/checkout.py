@@ -15,12 +15,14 @@ class Checkout(NamedTuple):
     path: str
     # The innermost linked worktree that is or contains it. Checkouts outside that worktree do not reach into it.
     worktree: str = ""
+    # The directory's device and inode, by which a hold follows a checkout that is renamed.
+    identity: str = ""
 
     def covers(self, other: "Checkout") -> bool:
         return self.worktree == other.worktree and contains(self.path, other.path)
 
     def overlaps(self, other: "Checkout") -> bool:
-        return self.covers(other) or other.covers(self)
+        return self.covers(other) or other.covers(self) or (self.identity != "" and self.identity == other.identity)
 
 
 def _upwards(directory: str) -> Iterator[str]:
@@ -30,16 +32,24 @@ def _upwards(directory: str) -> Iterator[str]:
         yield directory
 
 
+def _identified(path: str, worktree: str = "") -> Checkout:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return Checkout(path, worktree)
+    return Checkout(path, worktree, f"{found.st_dev}:{found.st_ino}")
+
+
 def locate(directory: str, home: str) -> Checkout | None:
     """The git top level above a real path, or else the nearest directory with a .ctg.toml, or else itself."""
     repositories = [(top, found) for top in _upwards(directory) if (found := git_directories(top))]
     if repositories:
-        return Checkout(repositories[0][0], next((top for top, found in repositories if found.linked), ""))
+        return _identified(repositories[0][0], next((top for top, found in repositories if found.linked), ""))
     too_wide = ("/", os.path.realpath(home or "/"))
     for top in _upwards(directory):
         if top not in too_wide and os.path.exists(os.path.join(top, PROJECT_FILE)):
-            return Checkout(top)
-    return None if directory in too_wide else Checkout(directory)
+            return _identified(top)
+    return None if directory in too_wide else _identified(directory)
 
 
 def require(checkout: Checkout | None, directory: str) -> Checkout:

@@ -112,7 +112,7 @@ def request(queue: Queue, claim: Claim, limits: Limits, wait: bool = True, piped
         raise CtgError(
             BUSY,
             f"the checkout is busy: this would be {explain(result[claim.id], holders, ahead)}",
-            "leave out `--no-wait` to queue, or see `ctg locks`",
+            f"see `ctg show {holders[0].id}`, or leave out `--no-wait` to queue",
         )
     return result
 

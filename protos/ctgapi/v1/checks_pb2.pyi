@@ -155,9 +155,14 @@ class StartChecksRequest(_message.Message):
     ARGV_FIELD_NUMBER: _builtins.int
     IF_STALE_FIELD_NUMBER: _builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
+    STDOUT_PIPE_FIELD_NUMBER: _builtins.int
+    MERGE_STDERR_FIELD_NUMBER: _builtins.int
     request_key: _builtins.str
     if_stale: _builtins.bool
     timeout_seconds: _builtins.float
+    stdout_pipe: _builtins.int
+    """As in `Foreground`."""
+    merge_stderr: _builtins.bool
     @_builtins.property
     def caller(self) -> _common_pb2.Caller: ...
     @_builtins.property
@@ -175,10 +180,12 @@ class StartChecksRequest(_message.Message):
         argv: _abc.Iterable[_builtins.bytes] | None = ...,
         if_stale: _builtins.bool = ...,
         timeout_seconds: _builtins.float | None = ...,
+        stdout_pipe: _builtins.int = ...,
+        merge_stderr: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_timeout_seconds", b"_timeout_seconds", "caller", b"caller", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_timeout_seconds", b"_timeout_seconds", "argv", b"argv", "caller", b"caller", "if_stale", b"if_stale", "names", b"names", "request_key", b"request_key", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_timeout_seconds", b"_timeout_seconds", "argv", b"argv", "caller", b"caller", "if_stale", b"if_stale", "merge_stderr", b"merge_stderr", "names", b"names", "request_key", b"request_key", "stdout_pipe", b"stdout_pipe", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__timeout_seconds: _TypeAlias = _typing.Literal["timeout_seconds"]  # noqa: Y015
     _WhichOneofArgType__timeout_seconds: _TypeAlias = _typing.Literal["_timeout_seconds", b"_timeout_seconds"]  # noqa: Y015

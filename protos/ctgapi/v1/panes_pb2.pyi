@@ -273,10 +273,17 @@ class Client(_message.Message):
     ID_FIELD_NUMBER: _builtins.int
     PROCESS_FIELD_NUMBER: _builtins.int
     HAS_TERMINAL_FIELD_NUMBER: _builtins.int
+    STDIN_PIPE_FIELD_NUMBER: _builtins.int
+    STDOUT_PIPE_FIELD_NUMBER: _builtins.int
+    WRITES_FILE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """The `request_key` of its call."""
     has_terminal: _builtins.bool
     """It shows the pane on a terminal, which answers the program's queries."""
+    stdin_pipe: _builtins.int
+    """As in `Foreground`."""
+    stdout_pipe: _builtins.int
+    writes_file: _builtins.bool
     @_builtins.property
     def process(self) -> _common_pb2.Process: ...
     def __init__(
@@ -285,10 +292,13 @@ class Client(_message.Message):
         id: _builtins.str = ...,
         process: _common_pb2.Process | None = ...,
         has_terminal: _builtins.bool = ...,
+        stdin_pipe: _builtins.int = ...,
+        stdout_pipe: _builtins.int = ...,
+        writes_file: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["process", b"process"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_terminal", b"has_terminal", "id", b"id", "process", b"process"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_terminal", b"has_terminal", "id", b"id", "process", b"process", "stdin_pipe", b"stdin_pipe", "stdout_pipe", b"stdout_pipe", "writes_file", b"writes_file"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -329,6 +339,7 @@ class Pane(_message.Message):
     CLIENTS_FIELD_NUMBER: _builtins.int
     STDIN_FIELD_NUMBER: _builtins.int
     BOOT_ID_FIELD_NUMBER: _builtins.int
+    OUTPUT_COMPLETE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     kind: Global___PaneKind.ValueType
@@ -361,6 +372,8 @@ class Pane(_message.Message):
     foreground: _builtins.bool
     stdin: Global___Stdin.ValueType
     boot_id: _builtins.str
+    output_complete: _builtins.bool
+    """Its processes have written their last byte."""
     @_builtins.property
     def argv(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     @_builtins.property
@@ -415,10 +428,11 @@ class Pane(_message.Message):
         clients: _abc.Iterable[Global___Client] | None = ...,
         stdin: Global___Stdin.ValueType = ...,
         boot_id: _builtins.str = ...,
+        output_complete: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_checkout", b"_checkout", "_duration_seconds", b"_duration_seconds", "_ended_unix_seconds", b"_ended_unix_seconds", "_exit_code", b"_exit_code", "_keeper_pid", b"_keeper_pid", "_pid", b"_pid", "_signal", b"_signal", "_started_unix_seconds", b"_started_unix_seconds", "_timeout_seconds", b"_timeout_seconds", "checkout", b"checkout", "duration_seconds", b"duration_seconds", "ended_unix_seconds", b"ended_unix_seconds", "exit_code", b"exit_code", "keeper_pid", b"keeper_pid", "pid", b"pid", "proof", b"proof", "signal", b"signal", "started_unix_seconds", b"started_unix_seconds", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkout", b"_checkout", "_duration_seconds", b"_duration_seconds", "_ended_unix_seconds", b"_ended_unix_seconds", "_exit_code", b"_exit_code", "_keeper_pid", b"_keeper_pid", "_pid", b"_pid", "_signal", b"_signal", "_started_unix_seconds", b"_started_unix_seconds", "_timeout_seconds", b"_timeout_seconds", "access", b"access", "argv", b"argv", "boot_id", b"boot_id", "checkout", b"checkout", "clients", b"clients", "created_unix_seconds", b"created_unix_seconds", "directory", b"directory", "duration_seconds", b"duration_seconds", "end_reason", b"end_reason", "ended_unix_seconds", b"ended_unix_seconds", "exit_code", b"exit_code", "foreground", b"foreground", "hold_ids", b"hold_ids", "id", b"id", "keeper_pid", b"keeper_pid", "kind", b"kind", "name", b"name", "next", b"next", "note", b"note", "output_bytes", b"output_bytes", "parent_id", b"parent_id", "pid", b"pid", "proof", b"proof", "read_only_paths", b"read_only_paths", "signal", b"signal", "started_unix_seconds", b"started_unix_seconds", "state", b"state", "stdin", b"stdin", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkout", b"_checkout", "_duration_seconds", b"_duration_seconds", "_ended_unix_seconds", b"_ended_unix_seconds", "_exit_code", b"_exit_code", "_keeper_pid", b"_keeper_pid", "_pid", b"_pid", "_signal", b"_signal", "_started_unix_seconds", b"_started_unix_seconds", "_timeout_seconds", b"_timeout_seconds", "access", b"access", "argv", b"argv", "boot_id", b"boot_id", "checkout", b"checkout", "clients", b"clients", "created_unix_seconds", b"created_unix_seconds", "directory", b"directory", "duration_seconds", b"duration_seconds", "end_reason", b"end_reason", "ended_unix_seconds", b"ended_unix_seconds", "exit_code", b"exit_code", "foreground", b"foreground", "hold_ids", b"hold_ids", "id", b"id", "keeper_pid", b"keeper_pid", "kind", b"kind", "name", b"name", "next", b"next", "note", b"note", "output_bytes", b"output_bytes", "output_complete", b"output_complete", "parent_id", b"parent_id", "pid", b"pid", "proof", b"proof", "read_only_paths", b"read_only_paths", "signal", b"signal", "started_unix_seconds", b"started_unix_seconds", "state", b"state", "stdin", b"stdin", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__checkout: _TypeAlias = _typing.Literal["checkout"]  # noqa: Y015
     _WhichOneofArgType__checkout: _TypeAlias = _typing.Literal["_checkout", b"_checkout"]  # noqa: Y015
@@ -471,11 +485,17 @@ class Foreground(_message.Message):
     HAS_TERMINAL_FIELD_NUMBER: _builtins.int
     STDIN_PIPE_FIELD_NUMBER: _builtins.int
     STDOUT_PIPE_FIELD_NUMBER: _builtins.int
+    MERGE_STDERR_FIELD_NUMBER: _builtins.int
+    WRITES_FILE_FIELD_NUMBER: _builtins.int
     stdin: Global___Stdin.ValueType
     has_terminal: _builtins.bool
     stdin_pipe: _builtins.int
     """The inodes of the caller's stdin and stdout where those are pipes, to catch two writers in one pipeline."""
     stdout_pipe: _builtins.int
+    merge_stderr: _builtins.bool
+    """Put both streams on STDOUT, in the order in which they were written."""
+    writes_file: _builtins.bool
+    """The caller puts the output in a file, which may be in the checkout. The hold then lasts until ConfirmOutput."""
     def __init__(
         self,
         *,
@@ -483,10 +503,12 @@ class Foreground(_message.Message):
         has_terminal: _builtins.bool = ...,
         stdin_pipe: _builtins.int = ...,
         stdout_pipe: _builtins.int = ...,
+        merge_stderr: _builtins.bool = ...,
+        writes_file: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_terminal", b"has_terminal", "stdin", b"stdin", "stdin_pipe", b"stdin_pipe", "stdout_pipe", b"stdout_pipe"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_terminal", b"has_terminal", "merge_stderr", b"merge_stderr", "stdin", b"stdin", "stdin_pipe", b"stdin_pipe", "stdout_pipe", b"stdout_pipe", "writes_file", b"writes_file"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -886,7 +908,9 @@ class StopPaneRequest(_message.Message):
     interrupt: _builtins.bool
     """Begin with INT, as Ctrl-C would."""
     client_id: _builtins.str
-    """A foreground client gives up. If others still wait for the pane, it runs on and the call returns at once."""
+    """A foreground client gives up, on this pane and on those that it has queued. If others still wait for this one,
+    it runs on and the call returns at once.
+    """
     @_builtins.property
     def caller(self) -> _common_pb2.Caller: ...
     def __init__(
@@ -1153,6 +1177,43 @@ class CloseOutputResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CloseOutputResponse: _TypeAlias = CloseOutputResponse  # noqa: Y015
+
+@_typing.final
+class ConfirmOutputRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PANE_ID_FIELD_NUMBER: _builtins.int
+    CLIENT_ID_FIELD_NUMBER: _builtins.int
+    pane_id: _builtins.str
+    client_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        pane_id: _builtins.str = ...,
+        client_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["client_id", b"client_id", "pane_id", b"pane_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmOutputRequest: _TypeAlias = ConfirmOutputRequest  # noqa: Y015
+
+@_typing.final
+class ConfirmOutputResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmOutputResponse: _TypeAlias = ConfirmOutputResponse  # noqa: Y015
 
 @_typing.final
 class ResizeViewerRequest(_message.Message):

@@ -96,6 +96,11 @@ class PaneServiceStub:
                 request_serializer=ctgapi_dot_v1_dot_panes__pb2.CloseOutputRequest.SerializeToString,
                 response_deserializer=ctgapi_dot_v1_dot_panes__pb2.CloseOutputResponse.FromString,
                 _registered_method=True)
+        self.ConfirmOutput = channel.unary_unary(
+                '/ctgapi.v1.PaneService/ConfirmOutput',
+                request_serializer=ctgapi_dot_v1_dot_panes__pb2.ConfirmOutputRequest.SerializeToString,
+                response_deserializer=ctgapi_dot_v1_dot_panes__pb2.ConfirmOutputResponse.FromString,
+                _registered_method=True)
         self.ResizeViewer = channel.unary_unary(
                 '/ctgapi.v1.PaneService/ResizeViewer',
                 request_serializer=ctgapi_dot_v1_dot_panes__pb2.ResizeViewerRequest.SerializeToString,
@@ -191,6 +196,13 @@ class PaneServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ConfirmOutput(self, request, context):
+        """Says that a foreground client has written out all `output_bytes` of a pane with `output_complete`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ResizeViewer(self, request, context):
         """Changes a viewer's size. The terminal takes the smallest size among its viewers.
         """
@@ -260,6 +272,11 @@ def add_PaneServiceServicer_to_server(servicer, server):
                     servicer.CloseOutput,
                     request_deserializer=ctgapi_dot_v1_dot_panes__pb2.CloseOutputRequest.FromString,
                     response_serializer=ctgapi_dot_v1_dot_panes__pb2.CloseOutputResponse.SerializeToString,
+            ),
+            'ConfirmOutput': grpc.unary_unary_rpc_method_handler(
+                    servicer.ConfirmOutput,
+                    request_deserializer=ctgapi_dot_v1_dot_panes__pb2.ConfirmOutputRequest.FromString,
+                    response_serializer=ctgapi_dot_v1_dot_panes__pb2.ConfirmOutputResponse.SerializeToString,
             ),
             'ResizeViewer': grpc.unary_unary_rpc_method_handler(
                     servicer.ResizeViewer,
@@ -593,6 +610,33 @@ class PaneService:
             '/ctgapi.v1.PaneService/CloseOutput',
             ctgapi_dot_v1_dot_panes__pb2.CloseOutputRequest.SerializeToString,
             ctgapi_dot_v1_dot_panes__pb2.CloseOutputResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ConfirmOutput(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ctgapi.v1.PaneService/ConfirmOutput',
+            ctgapi_dot_v1_dot_panes__pb2.ConfirmOutputRequest.SerializeToString,
+            ctgapi_dot_v1_dot_panes__pb2.ConfirmOutputResponse.FromString,
             options,
             channel_credentials,
             insecure,

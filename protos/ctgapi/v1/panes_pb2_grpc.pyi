@@ -59,6 +59,8 @@ class PaneServiceStub:
     """Feeds a foreground pane's stdin, and returns when the pane has taken the bytes. Errors: REFUSED (stdin closed)."""
     CloseOutput: _grpc.UnaryUnaryMultiCallable[_panes_pb2.CloseOutputRequest, _panes_pb2.CloseOutputResponse]
     """Closes the far end of a pipe, so that the command's next write to it raises SIGPIPE."""
+    ConfirmOutput: _grpc.UnaryUnaryMultiCallable[_panes_pb2.ConfirmOutputRequest, _panes_pb2.ConfirmOutputResponse]
+    """Says that a foreground client has written out all `output_bytes` of a pane with `output_complete`."""
     ResizeViewer: _grpc.UnaryUnaryMultiCallable[_panes_pb2.ResizeViewerRequest, _panes_pb2.ResizeViewerResponse]
     """Changes a viewer's size. The terminal takes the smallest size among its viewers."""
 
@@ -93,6 +95,8 @@ class PaneServiceAsyncStub(PaneServiceStub):
     """Feeds a foreground pane's stdin, and returns when the pane has taken the bytes. Errors: REFUSED (stdin closed)."""
     CloseOutput: _aio.UnaryUnaryMultiCallable[_panes_pb2.CloseOutputRequest, _panes_pb2.CloseOutputResponse]  # type: ignore[assignment]
     """Closes the far end of a pipe, so that the command's next write to it raises SIGPIPE."""
+    ConfirmOutput: _aio.UnaryUnaryMultiCallable[_panes_pb2.ConfirmOutputRequest, _panes_pb2.ConfirmOutputResponse]  # type: ignore[assignment]
+    """Says that a foreground client has written out all `output_bytes` of a pane with `output_complete`."""
     ResizeViewer: _aio.UnaryUnaryMultiCallable[_panes_pb2.ResizeViewerRequest, _panes_pb2.ResizeViewerResponse]  # type: ignore[assignment]
     """Changes a viewer's size. The terminal takes the smallest size among its viewers."""
 
@@ -196,6 +200,14 @@ class PaneServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_panes_pb2.CloseOutputResponse, _abc.Awaitable[_panes_pb2.CloseOutputResponse]]:
         """Closes the far end of a pipe, so that the command's next write to it raises SIGPIPE."""
+
+    @_abc_1.abstractmethod
+    def ConfirmOutput(
+        self,
+        request: _panes_pb2.ConfirmOutputRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_panes_pb2.ConfirmOutputResponse, _abc.Awaitable[_panes_pb2.ConfirmOutputResponse]]:
+        """Says that a foreground client has written out all `output_bytes` of a pane with `output_complete`."""
 
     @_abc_1.abstractmethod
     def ResizeViewer(

@@ -1,4 +1,4 @@
-"""The source as it was when a check began, kept on disk so that the verdict survives a crash."""
+"""The source as it was when some work began, kept on disk so that the comparison survives a crash."""
 
 import base64
 import contextlib
@@ -47,7 +47,7 @@ class Baseline(NamedTuple):
             {os.fsencode(path): (mtime, ctime) for path, (mtime, ctime) in directories.items()},
         )
 
-    def changed_since(self, after: "Baseline", rewrites: Sequence[str]) -> list[bytes]:
+    def touched_since(self, after: "Baseline", rewrites: Sequence[str]) -> set[bytes]:
         """Paths that were written, made, removed or moved. A rewrite with the same bytes is let through."""
         changed = set(self.files.keys() ^ after.files.keys())
         for path, (stamp, content) in self.files.items():
@@ -59,7 +59,7 @@ class Baseline(NamedTuple):
             # Moving a directory away and back touches no file in it. Unlike a new entry, it sets only the ctime.
             if ctime != new_ctime != new_mtime and not globs.matches(os.fsdecode(path), rewrites):
                 changed.add(path + b"/")
-        return sorted(changed)
+        return changed
 
 
 def discard(directory: str) -> None:
