@@ -5,9 +5,11 @@ with Client() as client:
     print(client.wait(pane.id).exit_code)
 """
 
+import json
 import os
 import resource
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar, cast
 
@@ -15,13 +17,16 @@ from google.protobuf.message import Message
 
 from ctg.connection import PATIENCE_SECONDS, Connection, Method
 from ctgapi.errors import UNAVAILABLE, CtgError, wire_text
-from ctgapi.v1 import checks_pb2, daemon_pb2, panes_pb2, workspace_pb2
+from ctgapi.v1 import checks_pb2, daemon_pb2, panes_pb2, requests_pb2, workers_pb2, workspace_pb2
 from ctgapi.v1.checks_pb2 import Check
 from ctgapi.v1.checks_pb2_grpc import CheckServiceStub
 from ctgapi.v1.common_pb2 import Caller
 from ctgapi.v1.daemon_pb2_grpc import DaemonServiceStub
 from ctgapi.v1.panes_pb2 import Access, Foreground, Output, OutputFormat, Pane, Stream, TerminalSize, Viewer
 from ctgapi.v1.panes_pb2_grpc import PaneServiceStub
+from ctgapi.v1.requests_pb2 import Request
+from ctgapi.v1.requests_pb2_grpc import RequestServiceStub
+from ctgapi.v1.workers_pb2_grpc import WorkerServiceStub
 from ctgapi.v1.workspace_pb2_grpc import WorkspaceServiceStub
 
 Reply = TypeVar("Reply", bound=Message)
@@ -277,6 +282,64 @@ class Client:
             CheckServiceStub, checks_pb2.DraftProjectResponse, checks_pb2.DraftProjectRequest(caller=self.caller())
         )
 
+    # Workers and requests.
+
+    def delegate(self, document: bytes | Mapping[str, Any], *, dry_run: bool = False) -> Request:
+        """Submit a request, as the bytes of a JSON or YAML file or as a mapping."""
+        data = document if isinstance(document, bytes) else json.dumps(document).encode()
+        return self._delegate(requests_pb2.DelegateRequest(document=data, dry_run=dry_run))
+
+    def delegate_tasks(
+        self, tasks: Sequence[str], *, role: str = "", access: str = "", dry_run: bool = False
+    ) -> Request:
+        quick = requests_pb2.QuickRequest(tasks=map(wire_text, tasks), role=wire_text(role), access=access)
+        return self._delegate(requests_pb2.DelegateRequest(quick=quick, dry_run=dry_run))
+
+    def _delegate(self, request: requests_pb2.DelegateRequest) -> Request:
+        request.MergeFrom(requests_pb2.DelegateRequest(caller=self.caller(starts_work=True), request_key=new_key()))
+        return self._call(RequestServiceStub, requests_pb2.DelegateResponse, request).request
+
+    def start_review(self, words: Sequence[str] = (), brief: bytes = b"") -> Request:
+        request = requests_pb2.StartReviewRequest(
+            caller=self.caller(starts_work=True), request_key=new_key(), words=map(wire_text, words), brief=brief
+        )
+        return self._call(RequestServiceStub, requests_pb2.StartReviewResponse, request, None).request
+
+    def request(self, request_id: str) -> Request:
+        request = requests_pb2.GetRequestRequest(caller=self.caller(), request=wire_text(request_id))
+        return self._call(RequestServiceStub, requests_pb2.GetRequestResponse, request).request
+
+    def requests(self, finished_limit: int = 0) -> requests_pb2.ListRequestsResponse:
+        request = requests_pb2.ListRequestsRequest(finished_limit=finished_limit)
+        return self._call(RequestServiceStub, requests_pb2.ListRequestsResponse, request)
+
+    def watch_request(self, request_id: str, timeout: float | None = None) -> Iterator[Request]:
+        """The request at each change, until nothing more will happen to it by itself."""
+        request = requests_pb2.WatchRequestRequest(caller=self.caller(), request=wire_text(request_id))
+        for reply in self.connection.stream(_method(RequestServiceStub, "WatchRequest"), lambda: request, timeout):
+            yield reply.request
+
+    def wait_request(self, request_id: str, timeout: float | None = None) -> Request:
+        return deque(self.watch_request(request_id, timeout), maxlen=1).pop()
+
+    def stop_request(self, request_id: str, task: str = "") -> Request:
+        request = requests_pb2.StopRequestRequest(
+            caller=self.caller(), request=wire_text(request_id), task=wire_text(task)
+        )
+        return self._call(RequestServiceStub, requests_pb2.StopRequestResponse, request, None).request
+
+    def roles(self) -> workers_pb2.ListRolesResponse:
+        request = workers_pb2.ListRolesRequest(caller=self.caller(starts_work=True))
+        return self._call(WorkerServiceStub, workers_pb2.ListRolesResponse, request)
+
+    def tools(self) -> list[workers_pb2.Tool]:
+        request = workers_pb2.ListToolsRequest(caller=self.caller())
+        return list(self._call(WorkerServiceStub, workers_pb2.ListToolsResponse, request).tools)
+
+    def call_tool(self, name: str, arguments: Mapping[str, Any]) -> str:
+        request = workers_pb2.CallToolRequest(caller=self.caller(), name=name, arguments_json=json.dumps(arguments))
+        return self._call(WorkerServiceStub, workers_pb2.CallToolResponse, request).text
+
     # The daemon.
 
     def daemon(self) -> daemon_pb2.GetDaemonResponse:
@@ -288,7 +351,9 @@ class Client:
             pid = client.daemon().pid
             try:
                 client._call(
-                    DaemonServiceStub, daemon_pb2.StopDaemonResponse, daemon_pb2.StopDaemonRequest(restart=restart)
+                    DaemonServiceStub,
+                    daemon_pb2.StopDaemonResponse,
+                    daemon_pb2.StopDaemonRequest(restart=restart, caller=self.caller()),
                 )
             except CtgError as error:
                 if error.kind != UNAVAILABLE:

@@ -1,10 +1,12 @@
 """The user's config.toml."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from ctgd.documents import AnyCase, Document, read_toml, validate
+from ctgapi.errors import wire_text
+from ctgd.documents import AnyCase, Document, closest, read_toml, validate
+from ctgd.worker_config import WorkerSettings, read_worker_config
 
 
 class Config(Document):
@@ -24,14 +26,35 @@ class Config(Document):
     """The oldest ended panes are trimmed when together they take more than this."""
 
 
+class WholeConfig(WorkerSettings, Config):
+    """config.toml."""
+
+
 class ConfigFile:
     def __init__(self, path: str) -> None:
         self.path = path
-        self.latest = self.read()
+        self._table: dict[str, Any] | None = None
+        self.read()
 
     def read(self) -> Config:
-        """Read it again. If it has become invalid this raises, and `latest` stays as it was."""
-        self.latest = validate(
-            Config, read_toml(self.path), self.path, "correct it; `ctg schema config` lists the keys"
-        )
+        """Read it again. If it has become invalid this raises, and `latest` and `workers` stay as they were."""
+        table = read_toml(self.path)
+        if table != self._table:
+            own = {key: value for key, value in table.items() if _concerns_the_daemon(key)}
+            self.latest = validate(Config, own, self.path, "correct it; `ctg schema config` lists the keys")
+            self.workers = read_worker_config({key: value for key, value in table.items() if key not in own})
+            self._table = table
         return self.latest
+
+    def read_for_workers(self) -> WorkerSettings:
+        self.read()
+        return self.workers.usable(self.path)
+
+    def worker_faults(self) -> list[str]:
+        blocking = (f"{fault}; delegation is blocked" for fault in self.workers.blockers)
+        return [wire_text(f"{self.path}: {fault}") for fault in (*blocking, *self.workers.warnings)]
+
+
+def _concerns_the_daemon(key: str) -> bool:
+    """It is, or is a near miss of, a key on which panes and checks depend."""
+    return closest(key, WholeConfig.key_names()) in Config.key_names()

@@ -27,6 +27,8 @@ def diagnose(home: Home, config: ConfigFile) -> list[Finding]:
 def _findings(home: Home, config: ConfigFile) -> Iterator[tuple[str, Health.ValueType, str, str]]:
     try:
         config.read()
+        for fault in config.worker_faults():
+            yield "config", BROKEN if config.workers.blockers else LIMITED, fault, "`ctg schema config` lists the keys"
         yield "config", OK, config.path if os.path.exists(config.path) else f"defaults; there is no {config.path}", ""
     except CtgError as error:
         yield "config", BROKEN, "; ".join([error.message, *error.details]), error.hint

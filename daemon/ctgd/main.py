@@ -9,14 +9,29 @@ import anyio
 
 from ctgapi import __version__
 from ctgapi.errors import CtgError
-from ctgapi.v1 import checks_pb2_grpc, daemon_pb2_grpc, panes_pb2_grpc, workspace_pb2_grpc
+from ctgapi.v1 import (
+    checks_pb2_grpc,
+    daemon_pb2_grpc,
+    panes_pb2_grpc,
+    requests_pb2_grpc,
+    workers_pb2_grpc,
+    workspace_pb2_grpc,
+)
 from ctgapi.v1.daemon_pb2 import EventKind
 from ctgapi.v1.panes_pb2 import PaneKind
+from ctgd.agents.roles import Frontmatter
+from ctgd.agents.workers import SLOT as WORKER_SLOT
+from ctgd.agents.workers import Workers
 from ctgd.checks import runs
 from ctgd.checks.project import Project
 from ctgd.checks.status import Overview
-from ctgd.config import Config, ConfigFile
-from ctgd.documents import Document
+from ctgd.config import ConfigFile, WholeConfig
+from ctgd.delegation import forms
+from ctgd.delegation.direct import DirectRunner
+from ctgd.delegation.intake import Intake
+from ctgd.delegation.records import Requests
+from ctgd.delegation.review.reviews import Reviews
+from ctgd.delegation.views import Views
 from ctgd.instance import Instance, make_private_directory, start_log
 from ctgd.panes.commands import PaneCommands
 from ctgd.panes.following import Following
@@ -26,7 +41,9 @@ from ctgd.panes.terminals import Terminals
 from ctgd.rpc.checks import CheckService
 from ctgd.rpc.daemon import DaemonService
 from ctgd.rpc.panes import PaneService
-from ctgd.rpc.server import Listener, Service
+from ctgd.rpc.requests import RequestService
+from ctgd.rpc.server import Listener
+from ctgd.rpc.workers import WorkerService
 from ctgd.rpc.workspace import WorkspaceService
 from ctgd.store.store import Change, Store, persistently
 from ctgd.tasks import Tasks
@@ -43,39 +60,40 @@ class Daemon:
         self._stopping = anyio.Event()
         self._restart = False
         home = instance.home
-        self._admission = admission = Admission(store, lambda: {runs.SLOT: config.latest.max_checks})
+        self._admission = admission = Admission(
+            store, lambda: {runs.SLOT: config.latest.max_checks, WORKER_SLOT: config.workers.settings.max_workers}
+        )
         fingerprints = Fingerprints(home.state_directory)
         self._panes = panes = Panes(home, store, admission, config, tasks)
-        terminals = Terminals(panes)
-        following = Following(panes, terminals)
-        self._retention = Retention(panes, store, config, pinned=lambda: following.readers)
         self._checks = checks = runs.Checks(panes, store, admission, fingerprints)
-        panes.stewards[PaneKind.PANE_KIND_CHECK] = checks
-        overview = Overview(panes, admission, fingerprints, checks.records, config)
-        schemas: dict[str, type[Document]] = {"config": Config, "project": Project}
-        services = [
-            Service(
-                "ctgapi.v1.DaemonService",
-                daemon_pb2_grpc.add_DaemonServiceServicer_to_server,
-                DaemonService(instance, store, panes, config, schemas, self._stop),
+        self._workers = workers = Workers(panes, store, fingerprints, config, tasks)
+        panes.stewards.update({PaneKind.PANE_KIND_CHECK: checks, PaneKind.PANE_KIND_WORKER: workers})
+        terminals = Terminals(panes)
+        following = Following(panes, terminals, workers.transcript)
+        self._retention = Retention(panes, store, config, pinned=lambda: following.readers)
+
+        callers = os.path.join(home.state_directory, "callers")
+        make_private_directory(callers)
+        self._requests = requests = Requests(store, callers, panes.boot_id)
+        views = Views(requests, workers, panes, admission)
+        self._intake = intake = Intake(requests, views, panes, store, admission, config, tasks)
+        reviews = Reviews(intake, fingerprints)
+        intake.direct = DirectRunner(requests, workers, panes, admission, reviews.conclude)
+
+        schemas = {"config": WholeConfig, "project": Project, "request": forms.Form, "role": Frontmatter}
+        servicers = {
+            daemon_pb2_grpc: DaemonService(instance, store, panes, config, schemas, self._stop),
+            panes_pb2_grpc: PaneService(
+                panes, PaneCommands(panes, store, admission, config), terminals, following, tasks
             ),
-            Service(
-                "ctgapi.v1.PaneService",
-                panes_pb2_grpc.add_PaneServiceServicer_to_server,
-                PaneService(panes, PaneCommands(panes, store, admission, config), terminals, following, tasks),
+            workspace_pb2_grpc: WorkspaceService(panes, admission, fingerprints),
+            checks_pb2_grpc: CheckService(
+                panes, checks, Overview(panes, admission, fingerprints, checks.records, config), tasks
             ),
-            Service(
-                "ctgapi.v1.WorkspaceService",
-                workspace_pb2_grpc.add_WorkspaceServiceServicer_to_server,
-                WorkspaceService(panes, admission, fingerprints),
-            ),
-            Service(
-                "ctgapi.v1.CheckService",
-                checks_pb2_grpc.add_CheckServiceServicer_to_server,
-                CheckService(panes, checks, overview, tasks),
-            ),
-        ]
-        self._listener = Listener(instance.socket, services)
+            workers_pb2_grpc: WorkerService(panes, config),
+            requests_pb2_grpc: RequestService(intake, reviews, views, tasks),
+        }
+        self._listener = Listener(instance.socket, servicers)
 
     async def serve(self) -> int:
         self._tasks.spawn(self._store.run)
@@ -83,7 +101,10 @@ class Daemon:
         await self._admission.load()
         await self._checks.load()
         await self._panes.load()
+        await self._workers.load()
+        await self._requests.load()
         await self._panes.resume()
+        self._intake.resume()
         await self._listener.bind_if_missing()
         # Until here, a failure goes to the starter.
         start_log(self._instance.home)

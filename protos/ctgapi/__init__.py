@@ -4,3 +4,4 @@ __version__ = "0.1.0"
 
 VERSION_HEADER = "ctg-version"
 MAX_REQUEST_BYTES = 4 << 20
+MAX_DOCUMENT_BYTES = 256 << 10

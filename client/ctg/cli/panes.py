@@ -3,15 +3,14 @@
 import codecs
 import os
 import sys
-import time
 from collections import defaultdict
 
 import click
 
 from ctg.cli import describe, output
-from ctg.cli.session import SECONDS, TIMED_OUT, Session, pane_argument, with_session
-from ctgapi.errors import INVALID, TIMEOUT, CtgError
-from ctgapi.v1.panes_pb2 import Output, OutputFormat, Pane, PaneKind, PaneState
+from ctg.cli.session import Session, pane_argument, with_session
+from ctgapi.errors import INVALID, CtgError
+from ctgapi.v1.panes_pb2 import Output, OutputFormat, Pane
 
 _HISTORY_SHOWN = 1000
 
@@ -33,92 +32,6 @@ def ps(session: Session, with_ended: bool) -> None:
 @click.command()
 @pane_argument
 @with_session()
-def show(session: Session, pane: str) -> None:
-    """Show one pane: its state, its proof, and what to do next."""
-    found = session.client.show(pane)
-    check = session.client.check_result(found.id) if found.kind == PaneKind.PANE_KIND_CHECK else None
-    if session.as_json:
-        return output.emit(found, check=check and output.plain_data(check))
-    describe.pane_details(found)
-    if check and check.outcome:
-        describe.check_verdict(check)
-    return None
-
-
-@click.command()
-@pane_argument
-@click.option("--for", "wanted", metavar="TEXT", help="Return as soon as the pane has printed this.")
-@click.option("--timeout", type=SECONDS, metavar="S", help="Give up after this many seconds, and exit 124.")
-@with_session(stands_for_command=True)
-def wait(session: Session, pane: str, wanted: str | None, timeout: float | None) -> int:
-    """Wait until a pane ends, and exit as it did. For a check, exit 1 if it did not pass.
-
-    With --for, exit 0 once the text has appeared, or 1 if the pane ends without it. Giving up stops nothing.
-    """
-    found, began = session.client.show(pane), time.monotonic()
-    try:
-        if wanted is None:
-            return _wait_for_end(session, found, timeout)
-        why = f", which is {found.wait.summary}" if found.HasField("wait") else ""
-        with session.progress.during(f"waiting for `{wanted}` from {describe.label(found)}{why}"):
-            reply = session.client.wait_for_text(found.id, wanted, timeout)
-    except CtgError as error:
-        if error.kind != TIMEOUT or not timeout or time.monotonic() - began < timeout / 2:
-            raise
-        session.progress.show("")
-        missing = "has not ended" if wanted is None else f"has not printed `{wanted}`"
-        message = f"{describe.label(found)} {missing} after {timeout:g} s"
-        output.report(CtgError(TIMEOUT, message, f"it goes on; see `ctg logs {found.id}`"), session.as_json)
-        return TIMED_OUT
-    if session.as_json:
-        output.emit(reply.pane, found=reply.found)
-    if not reply.found:
-        session.progress.note(f"{describe.label(found)} did not print `{wanted}`: {describe.outcome(reply.pane)}")
-    return 0 if reply.found else 1
-
-
-def _wait_for_end(session: Session, pane: Pane, timeout: float | None) -> int:
-    for update in session.client.follow(pane.id, OutputFormat.OUTPUT_FORMAT_UNSPECIFIED, timeout=timeout):
-        assert isinstance(update, Pane)
-        pane = update
-        session.progress.show(describe.activity(pane) or f"waiting for {describe.label(pane)} to end", after=1)
-    session.progress.show("")
-    if session.as_json:
-        output.emit(pane)
-    for remark in describe.remarks(pane):
-        session.progress.note(remark)
-    status = describe.exit_status(pane)
-    if pane.kind == PaneKind.PANE_KIND_CHECK:
-        check = session.client.check_result(pane.id)
-        if not session.as_json and check.outcome:
-            describe.check_verdict(check)
-        return 0 if check.passed else status or 1
-    return status
-
-
-@click.command()
-@pane_argument
-@with_session()
-def stop(session: Session, pane: str) -> int:
-    """Stop a pane and all that it started, and return after the proof. Exit 1 if there is none."""
-    found = session.client.show(pane)
-    with session.progress.during(f"ending the processes of {describe.label(found)}"):
-        stopped = session.client.stop(found.id)
-    ended = stopped.state == PaneState.PANE_STATE_ENDED
-    if session.as_json:
-        output.emit(stopped)
-    elif ended:
-        already = " had already ended:" if found.state == PaneState.PANE_STATE_ENDED else ""
-        proof = output.word(stopped.proof, "method")
-        output.say(f"{describe.label(stopped)}{already} {describe.outcome(stopped)}" + (proof and f"; proof: {proof}"))
-    for remark in describe.remarks(stopped) if not ended or stopped.HasField("wait") else ():
-        session.progress.note(remark)
-    return 0 if ended else 1
-
-
-@click.command()
-@pane_argument
-@with_session()
 def restart(session: Session, pane: str) -> int:
     """Stop a pane, then start its command in a new one, in the background and with your present environment."""
     from ctg.cli.run import announce
@@ -133,10 +46,10 @@ def restart(session: Session, pane: str) -> int:
 @pane_argument
 @click.option("-f", "--follow", is_flag=True, help="Go on until the pane ends.")
 @click.option("--screen", is_flag=True, help="Print what its terminal shows now.")
-@click.option("--raw", is_flag=True, help="Keep escape sequences, also on a terminal.")
+@click.option("--raw", is_flag=True, help="Print the exact bytes: escape sequences, or an agent's events.")
 @with_session()
 def logs(session: Session, pane: str, follow: bool, screen: bool, raw: bool) -> None:
-    """Print a pane's output, both streams together.
+    """Print a pane's output, both streams together, or a worker's transcript.
 
     Escape sequences are removed, except for colours on a terminal. From a pane with pipes into a file or a pipe, the
     bytes are exact.
@@ -147,7 +60,7 @@ def logs(session: Session, pane: str, follow: bool, screen: bool, raw: bool) -> 
         shown = session.client.screen(pane)
         return output.emit(shown) if session.as_json else output.say(shown.text)
     found = session.client.show(pane)
-    if raw or not (sys.stdout.isatty() or found.HasField("terminal")):
+    if raw or not (sys.stdout.isatty() or found.HasField("terminal") or found.agent):
         form = OutputFormat.OUTPUT_FORMAT_RAW
     elif sys.stdout.isatty() and not session.as_json and not os.environ.get("NO_COLOR"):
         form = OutputFormat.OUTPUT_FORMAT_COLOR

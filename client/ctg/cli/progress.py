@@ -1,11 +1,11 @@
-"""Saying what a command waits for, on stderr: one live line on a terminal, and a line for each change elsewhere."""
+"""Saying what a command waits for, on stderr: live lines on a terminal, and a line for each change elsewhere."""
 
 import contextlib
 import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ctg.cli.output import duration, text
 
@@ -15,25 +15,27 @@ _FRAME_SECONDS = 0.1
 
 class Progress:
     def __init__(self) -> None:
-        self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+        self.live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._changed = threading.Condition()
-        self._message = self._printed = ""
+        self._lines: Callable[[], list[str]] = list
+        self._printed: list[str] = []
         self._since = self._due = 0.0
-        self._drawn = False
+        self._drawn = 0
         self._thread: threading.Thread | None = None
 
     def show(self, message: str, after: float = 0) -> None:
         """Show it if it is still the message `after` seconds from now. An empty one clears the line."""
+        lines = [message] if message else []
+        if lines != self._lines():
+            self.show_changing(lambda: lines, after)
+
+    def show_changing(self, lines: Callable[[], list[str]], after: float = 0) -> None:
         with self._changed:
-            if message == self._message:
-                return
             now = time.monotonic()
-            self._since = self._since if self._message else now
-            self._message, self._due = message, now + after
+            self._since = self._since if self._lines() else now
+            self._lines, self._due = lines, now + after
             self._erase()
-            if not message:
-                self._printed = ""
-            elif not self._thread and (self._live or after):
+            if not self._thread and lines() and (self.live or after):
                 self._thread = threading.Thread(target=self._animate, daemon=True)
                 self._thread.start()
             self._draw()
@@ -50,32 +52,38 @@ class Progress:
     def note(self, message: str) -> None:
         with self._changed:
             self._erase()
-            _write(f"ctg: {text(message)}\r\n" if self._live else f"ctg: {text(message)}\n")
+            _write(f"ctg: {text(message)}\r\n" if self.live else f"ctg: {text(message)}\n")
 
     def _animate(self) -> None:
         with self._changed:
             while True:
                 self._draw()
-                pending = self._message and (self._live or self._printed != self._message)
+                pending = self._lines() and (self.live or self._printed != self._lines())
                 self._changed.wait(_FRAME_SECONDS if pending else None)
 
     def _draw(self) -> None:
-        now = time.monotonic()
-        if not self._message or now < self._due:
+        now, lines = time.monotonic(), self._lines()
+        if now < self._due:
             return
-        if self._live:
-            line = f"{_SPINNER[int(now / _FRAME_SECONDS) % len(_SPINNER)]} {text(self._message)}"
+        if not self.live:
+            for line in lines:
+                if line not in self._printed:
+                    self.note(line)
+            self._printed = lines
+        elif lines:
+            first, *rest = map(text, lines)
+            first = f"{_SPINNER[int(now / _FRAME_SECONDS) % len(_SPINNER)]} {first} ({duration(now - self._since)})"
             # With wrapping off, a long line stays one line and can be redrawn.
-            _write(f"\r\x1b[K\x1b[?7l{line} ({duration(now - self._since)})\x1b[?7h")
-            self._drawn = True
-        elif self._printed != self._message:
-            self._printed = self._message
-            self.note(self._message)
+            _write(self._erasure() + "\x1b[?7l" + "\r\n".join([first, *rest]) + "\x1b[?7h")
+            self._drawn = len(lines)
+
+    def _erasure(self) -> str:
+        return "\r\x1b[K" + "\x1b[A\x1b[K" * (self._drawn - 1)
 
     def _erase(self) -> None:
         if self._drawn:
-            self._drawn = False
-            _write("\r\x1b[K")
+            _write(self._erasure())
+            self._drawn = 0
 
 
 def _write(line: str) -> None:

@@ -32,6 +32,11 @@ def _findings(session: Session) -> Iterator[Finding]:
     elif shutil.which("systemctl"):
         detail = "started on demand; a logout that ends the session's processes ends panes too"
         yield Finding(name="service", health=Health.HEALTH_LIMITED, detail=detail, hint="run `ctg daemon install`")
+    roles = session.client.roles().roles if not any(f.name == "config" and f.hint for f in machine.findings) else []
+    for problem in dict.fromkeys(role.error for role in roles if role.error):
+        yield Finding(name="workers", health=Health.HEALTH_LIMITED, detail=problem, hint="see `ctg roles`")
+    if agents := sorted({role.route.agent for role in roles if role.route.agent}):
+        yield Finding(name="workers", health=Health.HEALTH_OK, detail=f"roles run on {', '.join(agents)}")
     try:
         project = session.client.draft_project()
     except CtgError as error:
@@ -66,7 +71,7 @@ def doctor(session: Session) -> int:
 @click.argument("name")
 @with_session()
 def schema(session: Session, name: str) -> None:
-    """Print a JSON Schema: `config` for config.toml, or `project` for .ctg.toml."""
+    """Print a JSON Schema: `config` (config.toml), `project` (.ctg.toml), `request` or `role`."""
     text = session.client.schema(name)
     output.say(json.dumps(json.loads(text)) if session.as_json else text)
 

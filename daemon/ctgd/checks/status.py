@@ -39,6 +39,7 @@ class Overview:
                 status.panes.append(self._panes.view(live.record))
         if proof_mode(self._config.read().proof) == "scan":
             status.notes.append("termination is proved by scanning, which is best effort; see `ctg doctor`")
+        status.notes.extend(self._config.worker_faults())
         return status
 
     async def _checks(self, checkout: Checkout, fingerprint: str) -> list[CheckStatus]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from ctgd.keeper import linux, spool
-from ctgd.keeper.files import LEASE, SCRATCH, Spec
+from ctgd.keeper.files import LEASE, SCRATCH, STDIN, Spec
 
 _IUTF8 = 0x4000
 # Above the descriptors that shell scripts redirect by number.
@@ -46,7 +46,7 @@ def start(spec: Spec) -> Command:
         if spec.piped_stdin:
             stdin, feed = os.pipe()
         else:
-            stdin = os.open(os.devnull, os.O_RDONLY)
+            stdin = os.open(STDIN if os.path.exists(STDIN) else os.devnull, os.O_RDONLY)
         pipes = {kind: os.pipe() for kind in (spool.STDOUT, spool.STDERR)[: 1 if spec.merge_stderr else 2]}
         outputs = {kind: ends[0] for kind, ends in pipes.items()}
         theirs = [stdin, pipes[spool.STDOUT][1], pipes[max(pipes)][1]]

@@ -6,6 +6,7 @@ started   A `Status` as JSON, padded to one page. Whoever creates it may run the
 socket    JSON lines. The keeper sends {"status": Status} on connection and at each change. `Keeper.obey` lists the
           orders that it takes.
 lease     Empty. The command inherits a descriptor on it, for `lsof` to find.
+stdin     If it exists, the command reads it.
 out.*     The output; see `spool`.
 watch     For a check, the directories to watch; see `watch`.
 
@@ -20,7 +21,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 VERSION = 1
-SPEC, STARTED, SOCKET, LEASE, SCRATCH = "spec", "started", "socket", "lease", "tmp"
+SPEC, STARTED, SOCKET, LEASE, SCRATCH, STDIN = "spec", "started", "socket", "lease", "tmp", "stdin"
 STATUS_BYTES = 4096
 MAX_NAMED = 16
 

@@ -93,7 +93,9 @@ class PaneCommands:
         if earlier := await self._store.earlier_reply(request_key):
             return await self._panes.get(earlier[0])
         if pane.kind != PaneKind.PANE_KIND_COMMAND:
-            raise CtgError(REFUSED, f"{pane.id} is a check", "run it again with `ctg check`")
+            raise CtgError(
+                REFUSED, f"{pane.id} belongs to a check or a request", "use `ctg check` or `ctg delegate` again"
+            )
         directory, argv = os.fsdecode(pane.directory), list(map(os.fsdecode, pane.argv))
         if not os.path.isdir(directory):
             raise CtgError(REFUSED, f"{directory} no longer exists", "start the command elsewhere with `ctg run`")

@@ -16,14 +16,17 @@ from ctgd.panes.registry import Panes
 from ctgd.panes.terminals import Terminals
 
 Send = Callable[[FollowPaneResponse], Awaitable[None]]
+Filter = Callable[[bytes], bytes]
+# For a pane and whether the stream is stderr: what turns an agent's events into text, if they need that.
+Transcribe = Callable[[Pane, bool], Filter | None]
 _STREAMS = {spool.STDOUT: Stream.STREAM_STDOUT, spool.STDERR: Stream.STREAM_STDERR}
 
 
 class Following:
-    def __init__(self, panes: Panes, terminals: Terminals) -> None:
+    def __init__(self, panes: Panes, terminals: Terminals, transcribe: Transcribe) -> None:
         # How many calls are reading each pane. Its history is not trimmed under them.
         self.readers: Counter[str] = Counter()
-        self._panes, self._terminals = panes, terminals
+        self._panes, self._terminals, self._transcribe = panes, terminals, transcribe
 
     async def follow(self, pane: Pane, request: FollowPaneRequest, send: Send) -> None:
         if request.repaint or request.HasField("viewer"):
@@ -32,7 +35,7 @@ class Following:
         if live is None:
             pane = await self._panes.get(pane.id)
         with self._reading(pane.id), self._viewing(live, request), self._panes.presence.following(request.client_id):
-            output = _OutputStream(self._panes.directory_of(pane.id), request, send, live)
+            output = _OutputStream(self._panes.directory_of(pane.id), request, send, live, self._filters(pane, request))
             shown = None
             repaint = request.repaint
             while True:
@@ -51,6 +54,13 @@ class Following:
                 if last or changed is None:
                     return await send(FollowPaneResponse(pane=view))
                 await changed.wait()
+
+    def _filters(self, pane: Pane, request: FollowPaneRequest) -> dict[int, list[Filter]]:
+        filters: dict[int, list[Filter]] = {kind: [] for kind in _STREAMS}
+        for kind in () if request.format == OutputFormat.OUTPUT_FORMAT_RAW else _STREAMS:
+            plain = PlainText(keep_color=request.format == OutputFormat.OUTPUT_FORMAT_COLOR)
+            filters[kind] += filter(None, (self._transcribe(pane, kind == spool.STDERR), plain.filter))
+        return filters
 
     async def _picture(self, pane: Pane) -> tuple[bytes, int]:
         screen = self._terminals.screen(pane)
@@ -109,14 +119,19 @@ class Following:
 
 
 class _OutputStream:
-    def __init__(self, directory: str, request: FollowPaneRequest, send: Send, live: LivePane | None) -> None:
+    def __init__(
+        self,
+        directory: str,
+        request: FollowPaneRequest,
+        send: Send,
+        live: LivePane | None,
+        filters: dict[int, list[Filter]],
+    ) -> None:
         self._directory, self._request, self._send = directory, request, send
         self._reader = spool.SpoolReader(directory, request.offset)
         is_client = live and any(client.id == request.client_id for client in live.record.clients)
         self._acknowledged = live if is_client else None
-        colored = request.format == OutputFormat.OUTPUT_FORMAT_COLOR
-        raw = request.format == OutputFormat.OUTPUT_FORMAT_RAW
-        self._filters = {} if raw else {kind: PlainText(keep_color=colored) for kind in _STREAMS}
+        self._filters = filters
 
     async def repaint(self, picture: tuple[bytes, int]) -> None:
         drawing, offset = picture
@@ -147,7 +162,9 @@ class _OutputStream:
             self._acknowledged.tell("read", offset=self._reader.offset)
 
     async def _send_chunk(self, chunk: spool.Chunk) -> None:
-        data = self._filters[chunk.kind].filter(chunk.data) if self._filters else chunk.data
+        data = chunk.data
+        for apply in self._filters[chunk.kind]:
+            data = apply(data)
         output = Output(
             stream=_STREAMS[chunk.kind], data=data, next_offset=chunk.next_offset, gap_bytes=chunk.gap_bytes
         )

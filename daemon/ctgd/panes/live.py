@@ -1,8 +1,8 @@
 """A pane that has not ended: its saved record, and what only this daemon knows about it."""
 
 import base64
-import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -90,7 +90,7 @@ class LivePane:
 
     def _stored_bytes(self) -> int:
         try:
-            return _OVERHEAD_BYTES + sum(entry.stat().st_size for entry in os.scandir(self.directory))
+            return _OVERHEAD_BYTES + sum(path.lstat().st_size for path in Path(self.directory).rglob("*"))
         except OSError:
             return _OVERHEAD_BYTES
 

@@ -3,7 +3,8 @@
 import os
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ctgapi.errors import INVALID, REFUSED, CtgError, wire_text
 from ctgapi.v1.common_pb2 import Process
@@ -14,13 +15,22 @@ from ctgd.keeper.files import ProcessId, Spec
 from ctgd.panes import lifecycle
 from ctgd.panes.caller import Caller, validate_command, validate_timeout
 from ctgd.panes.scan import TOKEN_VARIABLE
-from ctgd.workspace.checkout import Checkout, protected_paths
+from ctgd.workspace.checkout import Checkout, locate, protected_paths
 from ctgd.workspace.rules import Claim
 
 WRITE, READ, UNLOCKED = Access.ACCESS_WRITE, Access.ACCESS_READ, Access.ACCESS_UNLOCKED
 PANE_ID = re.compile(r"p[0-9]+")
 MAX_NAME_LENGTH = 200
 _MAX_TERMINAL_SIDE = 2000
+
+
+class Step(NamedTuple):
+    """One step of a request. It has at most one pane, however often it is asked for."""
+
+    owner: str
+    name: str
+    # The holds that it runs under.
+    holds: tuple[str, ...] = ()
 
 
 @dataclass
@@ -37,8 +47,15 @@ class PanePlan:
     slot: str = ""
     client_id: str = ""
     foreground: Foreground | None = None
-    # The command waits for its foreground client rather than have output dropped.
+    # The command waits for its reader rather than have output dropped.
     lossless: bool = False
+    # False for a reader that something other than the kernel keeps from writing.
+    confine: bool = True
+    step: Step | None = None
+    # Put in the pane's directory before the launch.
+    files: dict[str, str] = field(default_factory=dict)
+    agent: str = ""
+    tools: list[str] = field(default_factory=list)
 
     def validate(self) -> None:
         validate_command(self.argv, self.caller.environment)
@@ -54,10 +71,18 @@ class PanePlan:
         if parent and parent.access == READ and self.access != READ:
             message = f"{parent.id} ({parent.name}) has read access, and cannot start anything with more"
             raise CtgError(REFUSED, message, "use `ctg run --access read`, or run this from outside that pane")
-        if self.access == READ:
+        if parent and parent.worker_id:
+            self._validate_for_worker(parent)
+        if self.access == READ and self.confine:
             self._validate_confinement()
         elif self.checkout is None and self.access == WRITE:
             self.access = UNLOCKED
+
+    def _validate_for_worker(self, parent: Pane) -> None:
+        own = locate(os.fsdecode(parent.checkout), "")
+        if self.access == UNLOCKED or not (own and self.checkout and own.covers(self.checkout)):
+            hint = "stay in the checkout that you were given, with `--access write` or `--access read`"
+            raise CtgError(REFUSED, "a worker may run commands only in its own checkout, and never unlocked", hint)
 
     def _validate_confinement(self) -> None:
         hint = "use `--access write` to wait for the checkout, or `--access unlocked` to run unconfined"
@@ -68,6 +93,8 @@ class PanePlan:
 
     @property
     def enclosing_holds(self) -> tuple[str, ...]:
+        if self.step:
+            return self.step.holds
         return tuple(self.caller.pane.hold_ids) if self.caller.pane else ()
 
     def client(self) -> Client:
@@ -87,7 +114,7 @@ class PanePlan:
         # Detached work that holds nothing is on its own: the holder does not wait for it, nor for what it starts.
         holds = self.enclosing_holds if foreground is not None or self.access == WRITE else ()
         read_only = set(parent.read_only_paths if parent else ())
-        if self.access == READ and self.checkout:
+        if self.access == READ and self.confine and self.checkout:
             read_only.update(map(os.fsencode, protected_paths(self.checkout)))
         return Pane(
             id=pane_id,
@@ -109,11 +136,14 @@ class PanePlan:
             clients=[] if foreground is None else [self.client()],
             stdin=Stdin.STDIN_UNSPECIFIED if foreground is None else foreground.stdin,
             boot_id=boot_id,
+            worker_id=pane_id if self.kind == PaneKind.PANE_KIND_WORKER else parent.worker_id if parent else "",
+            agent=self.agent,
+            tools=self.tools,
         )
 
     def spec(self, record: Pane, token: str, config: Config) -> Spec:
         environment = self.caller.environment | {"CTG_PANE": record.id, TOKEN_VARIABLE: token}
-        if self.directory != self.caller.directory:
+        if self.step or self.directory != self.caller.directory:
             environment["PWD"] = self.directory
         if self.terminal:
             environment.setdefault("TERM", "xterm-256color")
@@ -134,9 +164,10 @@ class PanePlan:
         )
 
     def claim(self, record: Pane) -> Claim | None:
-        if self.access != WRITE or self.checkout is None:
-            return None
-        return Claim(record.id, record.name, (self.checkout,), inside=self.enclosing_holds, slot=self.slot)
+        owner = self.step.owner if self.step and self.kind == PaneKind.PANE_KIND_WORKER else ""
+        if self.access == WRITE and self.checkout:
+            return Claim(record.id, record.name, (self.checkout,), True, self.enclosing_holds, self.slot, owner)
+        return Claim(record.id, record.name, (), slot=self.slot, owner=owner) if self.slot else None
 
 
 def terminal_size(size: TerminalSize) -> tuple[int, int]:

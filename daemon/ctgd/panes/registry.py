@@ -5,14 +5,16 @@ import secrets
 import shutil
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 
-from ctgapi.errors import INVALID, NOT_FOUND, STORAGE, CtgError
+from ctgapi.errors import INVALID, NOT_FOUND, REFUSED, STORAGE, CtgError
 from ctgapi.home import Home
 from ctgapi.v1 import common_pb2
 from ctgapi.v1.panes_pb2 import Client, Pane
+from ctgapi.v1.workspace_pb2 import Wait
 from ctgd.config import ConfigFile
 from ctgd.documents import suggestion
 from ctgd.keeper import files
@@ -20,7 +22,7 @@ from ctgd.panes import lifecycle, processes
 from ctgd.panes.caller import Caller, require_program
 from ctgd.panes.launchers import Launchers, proof_mode
 from ctgd.panes.live import LivePane
-from ctgd.panes.plan import PANE_ID, UNLOCKED, PanePlan
+from ctgd.panes.plan import PANE_ID, UNLOCKED, PanePlan, Step
 from ctgd.panes.presence import Presence, has_died
 from ctgd.panes.supervisor import Steward, Supervisor, Surroundings
 from ctgd.store.store import Change, Store
@@ -45,6 +47,7 @@ class Panes:
         self.presence = Presence()
         self.stewards: dict[int, Steward] = {}
         self.ended = Changes()
+        self.boot_id = processes.boot_id()
         self._directory, self._store, self._admission = home.panes_directory, store, admission
         self._config, self._tasks = config, tasks
         self._pid_namespace = processes.pid_namespace()
@@ -55,7 +58,7 @@ class Panes:
             admission,
             config,
             Launchers(home.panes_directory, home.log_file),
-            processes.boot_id(),
+            self.boot_id,
             self.stewards,
             self._stop_nested,
             self._forget,
@@ -94,13 +97,17 @@ class Panes:
         return os.path.join(self._directory, pane_id)
 
     def identify(self, message: common_pb2.Caller) -> Caller:
-        visible = message.pid > 0 and message.pid_namespace == self._pid_namespace
-        live = next((live for live in self.live.values() if live.token == message.pane_token), None)
-        if live is None and visible and self.live:
-            live = self._pane_above(message.pid)
-        return Caller.decode(
-            message, processes.identify(message.pid) if visible else None, live.record if live else None
-        )
+        process = processes.identify(message.pid) if self._can_see(message) else None
+        return Caller.decode(message, process, self.pane_of(message))
+
+    def pane_of(self, caller: common_pb2.Caller) -> Pane | None:
+        live = next((live for live in self.live.values() if live.token == caller.pane_token), None)
+        if live is None and self._can_see(caller) and self.live:
+            live = self._pane_above(caller.pid)
+        return live.record if live else None
+
+    def _can_see(self, caller: common_pb2.Caller) -> bool:
+        return caller.pid > 0 and caller.pid_namespace == self._pid_namespace
 
     def _pane_above(self, pid: int) -> LivePane | None:
         keepers = {live.status.keeper.pid: live for live in self.live.values() if live.status}
@@ -109,19 +116,26 @@ class Panes:
                 return keepers[ancestor]
         return None
 
-    def draft(self, plan: PanePlan, change: Change) -> Draft:
+    def reserve(self, change: Change) -> str:
+        return f"p{self._store.next_number('pane', change, above=self._highest_directory)}"
+
+    async def of_step(self, step: Step) -> str | None:
+        rows = await self._store.query("SELECT id FROM panes WHERE owner = ? AND step = ?", step.owner, step.name)
+        return rows[0][0] if rows else None
+
+    def draft(self, plan: PanePlan, change: Change, reserved_id: str = "") -> Draft:
         """Check a plan, give it an id, and add its record to `change`."""
         plan.validate()
         # A program in the checkout may be what the present holder is building.
         in_the_making = "/" in plan.argv[0] and plan.checkout and self._admission.describe(plan.checkout)
         if not in_the_making:
             require_program(plan.argv[0], plan.directory, plan.caller.environment)
-        number = self._store.next_number("pane", change, above=self._highest_directory)
-        record = plan.record(f"p{number}", self._around.boot_id)
+        record = plan.record(reserved_id or self.reserve(change), self.boot_id)
         live = LivePane(record, secrets.token_hex(16), self.directory_of(record.id), new=True)
         change.execute(
-            "INSERT INTO panes (number, id, name, checkout, token, pane) VALUES (?, ?, ?, ?, ?, ?)",
-            *(number, record.id, record.name, record.checkout, live.token, record.SerializeToString()),
+            "INSERT INTO panes (number, id, name, checkout, token, pane, owner, step) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            *(int(record.id[1:]), record.id, record.name, record.checkout, live.token, record.SerializeToString()),
+            *(plan.step[:2] if plan.step else (None, None)),
         )
         change.event(lifecycle.EVENTS[record.state], record.id, lifecycle.summary(record))
         change.then(lambda: self._supervise(live))
@@ -134,6 +148,8 @@ class Panes:
             for draft in drafts:
                 try:
                     os.mkdir(draft.live.directory, 0o700)
+                    for name, text in draft.plan.files.items():
+                        Path(draft.live.directory, name).write_bytes(os.fsencode(text))
                     draft.plan.spec(draft.live.record, draft.live.token, config).save(draft.live.directory)
                 except OSError as error:
                     message = f"cannot write {draft.live.directory}: {error.strerror}"
@@ -196,22 +212,36 @@ class Panes:
         """What a pane ran in the foreground is part of its work, although another keeper has it."""
         if parent.record.access == UNLOCKED:
             return
-        nested = [live for live in self.live.values() if live.record.parent_id == parent.id and live.record.foreground]
+        nested = [
+            live
+            for live in self.live.values()
+            if live is not parent
+            # A worker leaves nothing behind, detached or not.
+            if live.record.worker_id == parent.id or (live.record.parent_id == parent.id and live.record.foreground)
+        ]
         for live in nested:
             live.ask_stop()
         for live in nested:
             await settled(live)
 
+    def wait_of(self, claim_id: str) -> Wait | None:
+        if wait := self._admission.wait_of(claim_id):
+            # Nested work keeps a hold too.
+            unproven = (live.record for live in self.live.values() if live.record.state == lifecycle.UNPROVEN)
+            if stuck := next((pane for pane in unproven if {pane.id, *pane.hold_ids} & set(wait.holder_ids)), None):
+                wait.summary += f"; {stuck.id} is unproven and needs `{lifecycle.next_action(stuck)}`"
+        return wait
+
     def view(self, record: Pane) -> Pane:
         """A record with what is true of it just now."""
         live = self.live.get(record.id)
-        wait = self._admission.wait_of(record.id)
-        if wait:
-            holders = (self.live[holder].record for holder in wait.holder_ids if holder in self.live)
-            if stuck := next((holder for holder in holders if holder.state == lifecycle.UNPROVEN), None):
-                wait.summary += f"; {stuck.id} is unproven and needs `{lifecycle.next_action(stuck)}`"
         note = live.trouble if live and live.trouble else record.note
-        return lifecycle.copied(record, wait=wait, note=note, next=lifecycle.next_action(record))
+        return lifecycle.copied(record, wait=self.wait_of(record.id), note=note, next=lifecycle.next_action(record))
+
+    async def until_ended(self, pane_id: str) -> Pane:
+        if live := self.live.get(pane_id):
+            await live.changed.until(lambda: live.record.state == lifecycle.ENDED)
+        return live.record if live else await self.get(pane_id)
 
     async def get(self, pane_id: str) -> Pane:
         if pane_id in self.live:
@@ -239,6 +269,18 @@ class Panes:
         if len(rivals) > 1:
             raise CtgError(INVALID, f"several panes are named `{reference}`: {', '.join(rivals)}", "use an id")
         return await self.get(rows[0][0])
+
+    async def find_to_change(self, reference: str, caller: common_pb2.Caller) -> Pane:
+        pane, own = await self.find(reference, caller), self.pane_of(caller)
+        if own and own.worker_id and (pane.worker_id != own.worker_id or pane.id == own.worker_id):
+            raise CtgError(
+                REFUSED, f"a worker may not act on {pane.id}, which it did not start", "report the need instead"
+            )
+        return pane
+
+    def refuse_workers(self, caller: common_pb2.Caller, action: str) -> None:
+        if (own := self.pane_of(caller)) and own.worker_id:
+            raise CtgError(REFUSED, f"a worker may not {action}", "say in your answer that it is needed")
 
     async def listing(self, ended_limit: int) -> tuple[list[Pane], bool]:
         """The live panes and the latest ended ones, oldest first, and whether older ones were left out."""

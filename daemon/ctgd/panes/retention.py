@@ -48,6 +48,7 @@ class Retention:
             return False
         rows = await self._store.query(
             "SELECT id, ended_unix_seconds, stored_bytes, pane FROM panes WHERE ended_unix_seconds IS NOT NULL"
+            " AND NOT EXISTS (SELECT 1 FROM requests WHERE key = owner AND finished_unix_seconds IS NULL)"
             " ORDER BY ended_unix_seconds LIMIT ?",
             _BATCH,
         )
@@ -68,7 +69,16 @@ class Retention:
         # Files first: a row without files is trimmed again, and removing them makes room for the commit.
         for pane_id in trimmed:
             await anyio.to_thread.run_sync(shutil.rmtree, self._panes.directory_of(pane_id), True)
-        change.execute("DELETE FROM events WHERE subject_id = '' AND unix_seconds < ?", cutoff)
+        change.execute(
+            "DELETE FROM requests WHERE finished_unix_seconds < ?"
+            " AND NOT EXISTS (SELECT 1 FROM panes WHERE owner = key)",
+            cutoff,
+        )
+        change.execute(
+            "DELETE FROM events WHERE unix_seconds < ? AND subject_id NOT IN (SELECT id FROM panes)"
+            " AND subject_id NOT IN (SELECT id FROM requests)",
+            cutoff,
+        )
         change.execute("DELETE FROM replies WHERE unix_seconds < ?", time.time() - _DAY_SECONDS)
         change.event(EventKind.EVENT_KIND_HISTORY_TRIMMED, "", f"{len(trimmed)} ended panes")
         await self._store.commit(change)

@@ -3,15 +3,17 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import anyio
+from pydantic import TypeAdapter
 
 from ctgapi import __version__
 from ctgapi.errors import NOT_FOUND, CtgError
 from ctgapi.v1 import daemon_pb2 as api
 from ctgd import doctor
 from ctgd.config import ConfigFile
-from ctgd.documents import Document, suggestion
+from ctgd.documents import suggestion
 from ctgd.instance import Instance
 from ctgd.panes.registry import Panes
 from ctgd.rpc.boundary import Context, any_version, rpc
@@ -26,7 +28,7 @@ class DaemonService:
     store: Store
     panes: Panes
     config: ConfigFile
-    schemas: Mapping[str, type[Document]]
+    schemas: Mapping[str, Any]
     stop: Callable[[bool], None]
     started_unix_seconds: float = field(default_factory=time.time)
 
@@ -44,6 +46,7 @@ class DaemonService:
 
     @any_version
     async def StopDaemon(self, request: api.StopDaemonRequest, context: Context) -> api.StopDaemonResponse:
+        self.panes.refuse_workers(request.caller, "stop the daemon")
         self.stop(request.restart)
         return api.StopDaemonResponse()
 
@@ -65,7 +68,7 @@ class DaemonService:
         if (model := self.schemas.get(request.name.lower())) is None:
             message = f"there is no schema `{request.name[:60]}`; {suggestion(request.name, self.schemas)}"
             raise CtgError(NOT_FOUND, message, f"run `ctg schema` with one of: {', '.join(self.schemas)}")
-        return api.GetSchemaResponse(json_schema=json.dumps(model.model_json_schema(), indent=2))
+        return api.GetSchemaResponse(json_schema=json.dumps(TypeAdapter(model).json_schema(), indent=2))
 
     @rpc
     async def Diagnose(self, request: api.DiagnoseRequest, context: Context) -> api.DiagnoseResponse:

@@ -52,25 +52,29 @@ class PaneService:
 
     @rpc
     async def StopPane(self, request: api.StopPaneRequest, context: Context) -> api.StopPaneResponse:
-        pane = await self.panes.find(request.pane, request.caller)
+        pane = await self.panes.find_to_change(request.pane, request.caller)
         pane = await self.tasks.complete(lambda: self.commands.stop(pane, request.interrupt, request.client_id))
         return api.StopPaneResponse(pane=self.panes.view(pane))
 
     @rpc
     async def RestartPane(self, request: api.RestartPaneRequest, context: Context) -> api.RestartPaneResponse:
-        pane, caller = await self.panes.find(request.pane, request.caller), self.panes.identify(request.caller)
+        pane, caller = (
+            await self.panes.find_to_change(request.pane, request.caller),
+            self.panes.identify(request.caller),
+        )
         key = request.request_key
         pane = await self.tasks.complete(lambda: self.commands.restart(pane, caller, key), key)
         return api.RestartPaneResponse(pane=self.panes.view(pane))
 
     @rpc
     async def UnlockPane(self, request: api.UnlockPaneRequest, context: Context) -> api.UnlockPaneResponse:
+        self.panes.refuse_workers(request.caller, "unlock a checkout")
         pane = await self.panes.find(request.pane, request.caller)
         return api.UnlockPaneResponse(pane=self.panes.view(await self.commands.unlock(pane)))
 
     @rpc
     async def SendInput(self, request: api.SendInputRequest, context: Context) -> api.SendInputResponse:
-        pane = await self.panes.find(request.pane, request.caller)
+        pane = await self.panes.find_to_change(request.pane, request.caller)
         await self.tasks.complete(lambda: self.terminals.send(pane, request), request.request_key)
         return api.SendInputResponse()
 

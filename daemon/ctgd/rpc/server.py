@@ -1,8 +1,8 @@
 """The listening socket, with health and reflection."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from types import ModuleType
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -16,15 +16,10 @@ from ctgd.instance import make_private_directory
 _STOP_GRACE_SECONDS = 0.2
 
 
-class Service(NamedTuple):
-    name: str
-    register: Callable[[Any, grpc.aio.Server], None]
-    servicer: object
-
-
 class Listener:
-    def __init__(self, path: str, services: Sequence[Service]) -> None:
-        self._path, self._services = path, services
+    def __init__(self, path: str, servicers: Mapping[ModuleType, object]) -> None:
+        """Each servicer has its service's name, and comes with the generated module that can register it."""
+        self._path, self._servicers = path, servicers
         # A server whose socket was deleted stays up for its clients. Stopping it would unlink the new socket.
         self._servers: list[grpc.aio.Server] = []
 
@@ -33,9 +28,9 @@ class Listener:
             return
         make_private_directory(os.path.dirname(self._path))
         server = grpc.aio.server(options=[("grpc.max_receive_message_length", MAX_REQUEST_BYTES)])
-        names = [service.name for service in self._services]
-        for service in self._services:
-            service.register(service.servicer, server)
+        names = [f"ctgapi.v1.{type(servicer).__name__}" for servicer in self._servicers.values()]
+        for stubs, servicer in self._servicers.items():
+            getattr(stubs, f"add_{type(servicer).__name__}Servicer_to_server")(servicer, server)
         checker = health.aio.HealthServicer()
         for name in names:
             await checker.set(name, health_pb2.HealthCheckResponse.SERVING)

@@ -26,10 +26,14 @@ MIGRATIONS = (
         name TEXT NOT NULL,
         checkout BLOB NOT NULL,
         token TEXT NOT NULL,
+        -- For a step of a request: that request's key, and the step's name within it.
+        owner TEXT,
+        step TEXT,
         ended_unix_seconds REAL,
         stored_bytes INTEGER NOT NULL DEFAULT 0,
         pane BLOB NOT NULL
     );
+    CREATE UNIQUE INDEX panes_by_step ON panes (owner, step);
     CREATE INDEX panes_by_name ON panes (name);
     CREATE INDEX panes_by_end ON panes (ended_unix_seconds, stored_bytes);
     CREATE TABLE checks (
@@ -45,6 +49,35 @@ MIGRATIONS = (
         result BLOB NOT NULL
     );
     CREATE INDEX checks_by_name ON checks (checkout, name, verdict_order);
+    CREATE TABLE workers (
+        id TEXT PRIMARY KEY REFERENCES panes (id) ON DELETE CASCADE,
+        terms TEXT NOT NULL,
+        result BLOB
+    );
+    CREATE TABLE requests (
+        number INTEGER PRIMARY KEY,
+        key TEXT NOT NULL UNIQUE,
+        id TEXT NOT NULL,
+        -- Where `id` is unique. Empty for an id that is unique everywhere.
+        repository BLOB NOT NULL,
+        finished_unix_seconds REAL,
+        plan TEXT NOT NULL,
+        request BLOB NOT NULL,
+        UNIQUE (id, repository)
+    );
+    CREATE TABLE continuations (
+        reference TEXT PRIMARY KEY,
+        successor TEXT NOT NULL,
+        key TEXT NOT NULL REFERENCES requests (key) ON DELETE CASCADE
+    );
+    CREATE TABLE reviews (
+        key TEXT PRIMARY KEY REFERENCES requests (key) ON DELETE CASCADE,
+        checkout BLOB NOT NULL,
+        target TEXT NOT NULL,
+        snapshot TEXT NOT NULL,
+        by_agent INTEGER NOT NULL,
+        approved INTEGER NOT NULL DEFAULT 0
+    );
     """,
 )
 

@@ -47,6 +47,12 @@ class Baseline(NamedTuple):
             {os.fsencode(path): (mtime, ctime) for path, (mtime, ctime) in directories.items()},
         )
 
+    def differences(self, after: "Baseline") -> set[bytes]:
+        """Paths whose content is not what it was."""
+        absent = b"", b""
+        paths = self.files.keys() | after.files.keys()
+        return {path for path in paths if self.files.get(path, absent)[1] != after.files.get(path, absent)[1]}
+
     def touched_since(self, after: "Baseline", rewrites: Sequence[str]) -> set[bytes]:
         """Paths that were written, made, removed or moved. A rewrite with the same bytes is let through."""
         changed = set(self.files.keys() ^ after.files.keys())

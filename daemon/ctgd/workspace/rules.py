@@ -6,7 +6,8 @@ of them is exclusive. A claim moves one way:
     waiting -> held -> granted -> (lingering) -> gone
 
 It is *held* once no conflicting claim is held or waits ahead of it, on all its checkouts at once. It is *granted*,
-and its work may start, once it also has a slot, if it needs one. When its work is proved ended it is gone, unless
+and its work may start, once it also has a slot, if it needs one; a free slot goes to the owner that has fewest.
+When its work is proved ended it is gone, unless
 work nested under it remains; it *lingers* until that is gone too.
 
 A claim made from inside a holder names it in `inside`. It never conflicts with that holder, and it passes waiters
@@ -33,6 +34,8 @@ class Claim:
     exclusive: bool = True
     inside: tuple[str, ...] = ()
     slot: str = ""
+    # Whose share of the slots it uses. Such a claim takes its slot even when nested.
+    owner: str = ""
     state: Literal["waiting", "held", "granted", "lingering"] = "waiting"
 
     @property
@@ -79,21 +82,23 @@ def advance(queue: Queue, limits: Limits) -> Queue:
     for claim in reversed(list(queue.values())):
         if claim.state == "lingering" and not nested(result, claim):
             del result[claim.id]
-    taken = Counter(claim.slot for claim in result.values() if claim.state == "granted")
     for claim in list(result.values()):
         if claim.state == "waiting" and not any(blockers(result, claim)):
-            claim = replace(claim, state="held")
-        if claim.state == "held" and (not claim.slot or taken[claim.slot] < limits[claim.slot]):
-            claim = replace(claim, state="granted")
-            taken[claim.slot] += 1
-        result[claim.id] = claim
+            result[claim.id] = replace(claim, state="held" if claim.slot else "granted")
+    for slot, limit in limits.items():
+        shares = Counter(claim.owner for claim in slot_holders(result, slot))
+        ready = [claim for claim in result.values() if claim.state == "held" and claim.slot == slot]
+        while ready and shares.total() < limit:
+            ready.remove(claim := min(ready, key=lambda claim: shares[claim.owner]))
+            result[claim.id] = replace(claim, state="granted")
+            shares[claim.owner] += 1
     return result
 
 
 def request(queue: Queue, claim: Claim, limits: Limits, wait: bool = True, piped_to: Collection[str] = ()) -> Queue:
     """Add a claim. `piped_to` names the claims whose clients share a pipeline with its client."""
     inside = tuple(holder for holder in claim.inside if holder in queue)
-    claim = replace(claim, inside=inside, slot="" if inside else claim.slot)
+    claim = replace(claim, inside=inside, slot="" if inside and not claim.owner else claim.slot)
     for other in queue.values():
         if other.id in piped_to and other.conflicts(claim):
             raise CtgError(

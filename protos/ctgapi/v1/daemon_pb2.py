@@ -22,43 +22,44 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from ctgapi.v1 import common_pb2 as ctgapi_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63tgapi/v1/daemon.proto\x12\tctgapi.v1\"\x12\n\x10GetDaemonRequest\"\x9a\x01\n\x11GetDaemonResponse\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x06socket\x18\x03 \x01(\x0c\x12\x10\n\x08log_file\x18\x04 \x01(\x0c\x12\x13\n\x0b\x63onfig_file\x18\x05 \x01(\x0c\x12\x1c\n\x14started_unix_seconds\x18\x06 \x01(\x01\x12\x12\n\npane_count\x18\x07 \x01(\r\"$\n\x11StopDaemonRequest\x12\x0f\n\x07restart\x18\x01 \x01(\x08\"\x14\n\x12StopDaemonResponse\"v\n\x05\x45vent\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x14\n\x0cunix_seconds\x18\x02 \x01(\x01\x12\"\n\x04kind\x18\x03 \x01(\x0e\x32\x14.ctgapi.v1.EventKind\x12\x12\n\nsubject_id\x18\x04 \x01(\t\x12\x0f\n\x07summary\x18\x05 \x01(\t\"2\n\x11ReadEventsRequest\x12\r\n\x05since\x18\x01 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\"6\n\x12ReadEventsResponse\x12 \n\x06\x65vents\x18\x01 \x03(\x0b\x32\x10.ctgapi.v1.Event\" \n\x10GetSchemaRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"(\n\x11GetSchemaResponse\x12\x13\n\x0bjson_schema\x18\x01 \x01(\t\"X\n\x07\x46inding\x12\x0c\n\x04name\x18\x01 \x01(\t\x12!\n\x06health\x18\x02 \x01(\x0e\x32\x11.ctgapi.v1.Health\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0c\n\x04hint\x18\x04 \x01(\t\"\x11\n\x0f\x44iagnoseRequest\"8\n\x10\x44iagnoseResponse\x12$\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x12.ctgapi.v1.Finding*\xed\x02\n\tEventKind\x12\x1a\n\x16\x45VENT_KIND_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x45VENT_KIND_DAEMON_STARTED\x10\x01\x12\x1a\n\x16\x45VENT_KIND_PANE_QUEUED\x10\x02\x12\x1b\n\x17\x45VENT_KIND_PANE_RUNNING\x10\x03\x12\x1c\n\x18\x45VENT_KIND_PANE_STOPPING\x10\x04\x12\x19\n\x15\x45VENT_KIND_PANE_ENDED\x10\x05\x12\x1c\n\x18\x45VENT_KIND_PANE_UNPROVEN\x10\x06\x12\x1b\n\x17\x45VENT_KIND_PANE_UPDATED\x10\x07\x12\x1b\n\x17\x45VENT_KIND_HOLD_GRANTED\x10\x08\x12\x1c\n\x18\x45VENT_KIND_HOLD_RELEASED\x10\t\x12\x1d\n\x19\x45VENT_KIND_CHECK_FINISHED\x10\n\x12\x1e\n\x1a\x45VENT_KIND_HISTORY_TRIMMED\x10\x0b*V\n\x06Health\x12\x16\n\x12HEALTH_UNSPECIFIED\x10\x00\x12\r\n\tHEALTH_OK\x10\x01\x12\x12\n\x0eHEALTH_LIMITED\x10\x02\x12\x11\n\rHEALTH_BROKEN\x10\x03\x32\xfc\x02\n\rDaemonService\x12\x46\n\tGetDaemon\x12\x1b.ctgapi.v1.GetDaemonRequest\x1a\x1c.ctgapi.v1.GetDaemonResponse\x12I\n\nStopDaemon\x12\x1c.ctgapi.v1.StopDaemonRequest\x1a\x1d.ctgapi.v1.StopDaemonResponse\x12K\n\nReadEvents\x12\x1c.ctgapi.v1.ReadEventsRequest\x1a\x1d.ctgapi.v1.ReadEventsResponse0\x01\x12\x46\n\tGetSchema\x12\x1b.ctgapi.v1.GetSchemaRequest\x1a\x1c.ctgapi.v1.GetSchemaResponse\x12\x43\n\x08\x44iagnose\x12\x1a.ctgapi.v1.DiagnoseRequest\x1a\x1b.ctgapi.v1.DiagnoseResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63tgapi/v1/daemon.proto\x12\tctgapi.v1\x1a\x16\x63tgapi/v1/common.proto\"\x12\n\x10GetDaemonRequest\"\x9a\x01\n\x11GetDaemonResponse\x12\x0b\n\x03pid\x18\x01 \x01(\x05\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x0e\n\x06socket\x18\x03 \x01(\x0c\x12\x10\n\x08log_file\x18\x04 \x01(\x0c\x12\x13\n\x0b\x63onfig_file\x18\x05 \x01(\x0c\x12\x1c\n\x14started_unix_seconds\x18\x06 \x01(\x01\x12\x12\n\npane_count\x18\x07 \x01(\r\"G\n\x11StopDaemonRequest\x12\x0f\n\x07restart\x18\x01 \x01(\x08\x12!\n\x06\x63\x61ller\x18\x02 \x01(\x0b\x32\x11.ctgapi.v1.Caller\"\x14\n\x12StopDaemonResponse\"v\n\x05\x45vent\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x14\n\x0cunix_seconds\x18\x02 \x01(\x01\x12\"\n\x04kind\x18\x03 \x01(\x0e\x32\x14.ctgapi.v1.EventKind\x12\x12\n\nsubject_id\x18\x04 \x01(\t\x12\x0f\n\x07summary\x18\x05 \x01(\t\"2\n\x11ReadEventsRequest\x12\r\n\x05since\x18\x01 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\"6\n\x12ReadEventsResponse\x12 \n\x06\x65vents\x18\x01 \x03(\x0b\x32\x10.ctgapi.v1.Event\" \n\x10GetSchemaRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"(\n\x11GetSchemaResponse\x12\x13\n\x0bjson_schema\x18\x01 \x01(\t\"X\n\x07\x46inding\x12\x0c\n\x04name\x18\x01 \x01(\t\x12!\n\x06health\x18\x02 \x01(\x0e\x32\x11.ctgapi.v1.Health\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\x0c\n\x04hint\x18\x04 \x01(\t\"\x11\n\x0f\x44iagnoseRequest\"8\n\x10\x44iagnoseResponse\x12$\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x12.ctgapi.v1.Finding*\xce\x03\n\tEventKind\x12\x1a\n\x16\x45VENT_KIND_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x45VENT_KIND_DAEMON_STARTED\x10\x01\x12\x1a\n\x16\x45VENT_KIND_PANE_QUEUED\x10\x02\x12\x1b\n\x17\x45VENT_KIND_PANE_RUNNING\x10\x03\x12\x1c\n\x18\x45VENT_KIND_PANE_STOPPING\x10\x04\x12\x19\n\x15\x45VENT_KIND_PANE_ENDED\x10\x05\x12\x1c\n\x18\x45VENT_KIND_PANE_UNPROVEN\x10\x06\x12\x1b\n\x17\x45VENT_KIND_PANE_UPDATED\x10\x07\x12\x1b\n\x17\x45VENT_KIND_HOLD_GRANTED\x10\x08\x12\x1c\n\x18\x45VENT_KIND_HOLD_RELEASED\x10\t\x12\x1d\n\x19\x45VENT_KIND_CHECK_FINISHED\x10\n\x12\x1e\n\x1a\x45VENT_KIND_HISTORY_TRIMMED\x10\x0b\x12\x1e\n\x1a\x45VENT_KIND_REQUEST_CREATED\x10\x0c\x12\x1e\n\x1a\x45VENT_KIND_REQUEST_UPDATED\x10\r\x12\x1f\n\x1b\x45VENT_KIND_REQUEST_FINISHED\x10\x0e*V\n\x06Health\x12\x16\n\x12HEALTH_UNSPECIFIED\x10\x00\x12\r\n\tHEALTH_OK\x10\x01\x12\x12\n\x0eHEALTH_LIMITED\x10\x02\x12\x11\n\rHEALTH_BROKEN\x10\x03\x32\xfc\x02\n\rDaemonService\x12\x46\n\tGetDaemon\x12\x1b.ctgapi.v1.GetDaemonRequest\x1a\x1c.ctgapi.v1.GetDaemonResponse\x12I\n\nStopDaemon\x12\x1c.ctgapi.v1.StopDaemonRequest\x1a\x1d.ctgapi.v1.StopDaemonResponse\x12K\n\nReadEvents\x12\x1c.ctgapi.v1.ReadEventsRequest\x1a\x1d.ctgapi.v1.ReadEventsResponse0\x01\x12\x46\n\tGetSchema\x12\x1b.ctgapi.v1.GetSchemaRequest\x1a\x1c.ctgapi.v1.GetSchemaResponse\x12\x43\n\x08\x44iagnose\x12\x1a.ctgapi.v1.DiagnoseRequest\x1a\x1b.ctgapi.v1.DiagnoseResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ctgapi.v1.daemon_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_EVENTKIND']._serialized_start=746
-  _globals['_EVENTKIND']._serialized_end=1111
-  _globals['_HEALTH']._serialized_start=1113
-  _globals['_HEALTH']._serialized_end=1199
-  _globals['_GETDAEMONREQUEST']._serialized_start=37
-  _globals['_GETDAEMONREQUEST']._serialized_end=55
-  _globals['_GETDAEMONRESPONSE']._serialized_start=58
-  _globals['_GETDAEMONRESPONSE']._serialized_end=212
-  _globals['_STOPDAEMONREQUEST']._serialized_start=214
-  _globals['_STOPDAEMONREQUEST']._serialized_end=250
-  _globals['_STOPDAEMONRESPONSE']._serialized_start=252
-  _globals['_STOPDAEMONRESPONSE']._serialized_end=272
-  _globals['_EVENT']._serialized_start=274
-  _globals['_EVENT']._serialized_end=392
-  _globals['_READEVENTSREQUEST']._serialized_start=394
-  _globals['_READEVENTSREQUEST']._serialized_end=444
-  _globals['_READEVENTSRESPONSE']._serialized_start=446
-  _globals['_READEVENTSRESPONSE']._serialized_end=500
-  _globals['_GETSCHEMAREQUEST']._serialized_start=502
-  _globals['_GETSCHEMAREQUEST']._serialized_end=534
-  _globals['_GETSCHEMARESPONSE']._serialized_start=536
-  _globals['_GETSCHEMARESPONSE']._serialized_end=576
-  _globals['_FINDING']._serialized_start=578
-  _globals['_FINDING']._serialized_end=666
-  _globals['_DIAGNOSEREQUEST']._serialized_start=668
-  _globals['_DIAGNOSEREQUEST']._serialized_end=685
-  _globals['_DIAGNOSERESPONSE']._serialized_start=687
-  _globals['_DIAGNOSERESPONSE']._serialized_end=743
-  _globals['_DAEMONSERVICE']._serialized_start=1202
-  _globals['_DAEMONSERVICE']._serialized_end=1582
+  _globals['_EVENTKIND']._serialized_start=805
+  _globals['_EVENTKIND']._serialized_end=1267
+  _globals['_HEALTH']._serialized_start=1269
+  _globals['_HEALTH']._serialized_end=1355
+  _globals['_GETDAEMONREQUEST']._serialized_start=61
+  _globals['_GETDAEMONREQUEST']._serialized_end=79
+  _globals['_GETDAEMONRESPONSE']._serialized_start=82
+  _globals['_GETDAEMONRESPONSE']._serialized_end=236
+  _globals['_STOPDAEMONREQUEST']._serialized_start=238
+  _globals['_STOPDAEMONREQUEST']._serialized_end=309
+  _globals['_STOPDAEMONRESPONSE']._serialized_start=311
+  _globals['_STOPDAEMONRESPONSE']._serialized_end=331
+  _globals['_EVENT']._serialized_start=333
+  _globals['_EVENT']._serialized_end=451
+  _globals['_READEVENTSREQUEST']._serialized_start=453
+  _globals['_READEVENTSREQUEST']._serialized_end=503
+  _globals['_READEVENTSRESPONSE']._serialized_start=505
+  _globals['_READEVENTSRESPONSE']._serialized_end=559
+  _globals['_GETSCHEMAREQUEST']._serialized_start=561
+  _globals['_GETSCHEMAREQUEST']._serialized_end=593
+  _globals['_GETSCHEMARESPONSE']._serialized_start=595
+  _globals['_GETSCHEMARESPONSE']._serialized_end=635
+  _globals['_FINDING']._serialized_start=637
+  _globals['_FINDING']._serialized_end=725
+  _globals['_DIAGNOSEREQUEST']._serialized_start=727
+  _globals['_DIAGNOSEREQUEST']._serialized_end=744
+  _globals['_DIAGNOSERESPONSE']._serialized_start=746
+  _globals['_DIAGNOSERESPONSE']._serialized_end=802
+  _globals['_DAEMONSERVICE']._serialized_start=1358
+  _globals['_DAEMONSERVICE']._serialized_end=1738
 # @@protoc_insertion_point(module_scope)

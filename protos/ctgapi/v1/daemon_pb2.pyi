@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from ctgapi.v1 import common_pb2 as _common_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -38,6 +39,9 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     EVENT_KIND_HOLD_RELEASED: _EventKind.ValueType  # 9
     EVENT_KIND_CHECK_FINISHED: _EventKind.ValueType  # 10
     EVENT_KIND_HISTORY_TRIMMED: _EventKind.ValueType  # 11
+    EVENT_KIND_REQUEST_CREATED: _EventKind.ValueType  # 12
+    EVENT_KIND_REQUEST_UPDATED: _EventKind.ValueType  # 13
+    EVENT_KIND_REQUEST_FINISHED: _EventKind.ValueType  # 14
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper): ...
 
@@ -54,6 +58,9 @@ EVENT_KIND_HOLD_GRANTED: EventKind.ValueType  # 8
 EVENT_KIND_HOLD_RELEASED: EventKind.ValueType  # 9
 EVENT_KIND_CHECK_FINISHED: EventKind.ValueType  # 10
 EVENT_KIND_HISTORY_TRIMMED: EventKind.ValueType  # 11
+EVENT_KIND_REQUEST_CREATED: EventKind.ValueType  # 12
+EVENT_KIND_REQUEST_UPDATED: EventKind.ValueType  # 13
+EVENT_KIND_REQUEST_FINISHED: EventKind.ValueType  # 14
 Global___EventKind: _TypeAlias = EventKind  # noqa: Y015
 
 class _Health:
@@ -135,16 +142,20 @@ class StopDaemonRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     RESTART_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
     restart: _builtins.bool
     """Have it come back by itself, for a caller that must not start a daemon."""
+    @_builtins.property
+    def caller(self) -> _common_pb2.Caller: ...
     def __init__(
         self,
         *,
         restart: _builtins.bool = ...,
+        caller: _common_pb2.Caller | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["restart", b"restart"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "restart", b"restart"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

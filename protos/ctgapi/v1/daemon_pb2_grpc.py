@@ -73,7 +73,7 @@ class DaemonServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def StopDaemon(self, request, context):
-        """Returns, then exits. Panes run on.
+        """Returns, then exits. Panes run on. Errors: REFUSED (a worker).
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -35,7 +35,7 @@ class DaemonServiceStub:
     def __new__(cls, channel: _aio.Channel) -> DaemonServiceAsyncStub: ...
     GetDaemon: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.GetDaemonRequest, _daemon_pb2.GetDaemonResponse]
     StopDaemon: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.StopDaemonRequest, _daemon_pb2.StopDaemonResponse]
-    """Returns, then exits. Panes run on."""
+    """Returns, then exits. Panes run on. Errors: REFUSED (a worker)."""
     ReadEvents: _grpc.UnaryStreamMultiCallable[_daemon_pb2.ReadEventsRequest, _daemon_pb2.ReadEventsResponse]
     """The event log, in order."""
     GetSchema: _grpc.UnaryUnaryMultiCallable[_daemon_pb2.GetSchemaRequest, _daemon_pb2.GetSchemaResponse]
@@ -50,7 +50,7 @@ class DaemonServiceAsyncStub(DaemonServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetDaemon: _aio.UnaryUnaryMultiCallable[_daemon_pb2.GetDaemonRequest, _daemon_pb2.GetDaemonResponse]  # type: ignore[assignment]
     StopDaemon: _aio.UnaryUnaryMultiCallable[_daemon_pb2.StopDaemonRequest, _daemon_pb2.StopDaemonResponse]  # type: ignore[assignment]
-    """Returns, then exits. Panes run on."""
+    """Returns, then exits. Panes run on. Errors: REFUSED (a worker)."""
     ReadEvents: _aio.UnaryStreamMultiCallable[_daemon_pb2.ReadEventsRequest, _daemon_pb2.ReadEventsResponse]  # type: ignore[assignment]
     """The event log, in order."""
     GetSchema: _aio.UnaryUnaryMultiCallable[_daemon_pb2.GetSchemaRequest, _daemon_pb2.GetSchemaResponse]  # type: ignore[assignment]
@@ -74,7 +74,7 @@ class DaemonServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _daemon_pb2.StopDaemonRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_daemon_pb2.StopDaemonResponse, _abc.Awaitable[_daemon_pb2.StopDaemonResponse]]:
-        """Returns, then exits. Panes run on."""
+        """Returns, then exits. Panes run on. Errors: REFUSED (a worker)."""
 
     @_abc_1.abstractmethod
     def ReadEvents(

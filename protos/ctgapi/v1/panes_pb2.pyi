@@ -55,12 +55,18 @@ class _PaneKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_PaneKind.Val
     PANE_KIND_UNSPECIFIED: _PaneKind.ValueType  # 0
     PANE_KIND_COMMAND: _PaneKind.ValueType  # 1
     PANE_KIND_CHECK: _PaneKind.ValueType  # 2
+    PANE_KIND_WORKER: _PaneKind.ValueType  # 3
+    PANE_KIND_ERRAND: _PaneKind.ValueType  # 4
+    """A program that the daemon runs for a request, such as git."""
 
 class PaneKind(_PaneKind, metaclass=_PaneKindEnumTypeWrapper): ...
 
 PANE_KIND_UNSPECIFIED: PaneKind.ValueType  # 0
 PANE_KIND_COMMAND: PaneKind.ValueType  # 1
 PANE_KIND_CHECK: PaneKind.ValueType  # 2
+PANE_KIND_WORKER: PaneKind.ValueType  # 3
+PANE_KIND_ERRAND: PaneKind.ValueType  # 4
+"""A program that the daemon runs for a request, such as git."""
 Global___PaneKind: _TypeAlias = PaneKind  # noqa: Y015
 
 class _PaneState:
@@ -177,7 +183,7 @@ class _OutputFormatEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_OutputFo
     """No output."""
     OUTPUT_FORMAT_RAW: _OutputFormat.ValueType  # 1
     OUTPUT_FORMAT_PLAIN: _OutputFormat.ValueType  # 2
-    """Without escape sequences or control characters, and with LF line ends."""
+    """Without escape sequences or control characters, and with LF line ends. An agent's events become a transcript."""
     OUTPUT_FORMAT_COLOR: _OutputFormat.ValueType  # 3
     """As PLAIN, but colours stay."""
 
@@ -187,7 +193,7 @@ OUTPUT_FORMAT_UNSPECIFIED: OutputFormat.ValueType  # 0
 """No output."""
 OUTPUT_FORMAT_RAW: OutputFormat.ValueType  # 1
 OUTPUT_FORMAT_PLAIN: OutputFormat.ValueType  # 2
-"""Without escape sequences or control characters, and with LF line ends."""
+"""Without escape sequences or control characters, and with LF line ends. An agent's events become a transcript."""
 OUTPUT_FORMAT_COLOR: OutputFormat.ValueType  # 3
 """As PLAIN, but colours stay."""
 Global___OutputFormat: _TypeAlias = OutputFormat  # noqa: Y015
@@ -340,6 +346,9 @@ class Pane(_message.Message):
     STDIN_FIELD_NUMBER: _builtins.int
     BOOT_ID_FIELD_NUMBER: _builtins.int
     OUTPUT_COMPLETE_FIELD_NUMBER: _builtins.int
+    WORKER_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    TOOLS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     kind: Global___PaneKind.ValueType
@@ -374,6 +383,10 @@ class Pane(_message.Message):
     boot_id: _builtins.str
     output_complete: _builtins.bool
     """Its processes have written their last byte."""
+    worker_id: _builtins.str
+    """The worker's pane that it is, or runs inside. A worker may act only on panes that share this."""
+    agent: _builtins.str
+    """For a worker: its agent, and the tools that the daemon serves to it."""
     @_builtins.property
     def argv(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     @_builtins.property
@@ -394,6 +407,8 @@ class Pane(_message.Message):
     def read_only_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     @_builtins.property
     def clients(self) -> _containers.RepeatedCompositeFieldContainer[Global___Client]: ...
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -429,10 +444,13 @@ class Pane(_message.Message):
         stdin: Global___Stdin.ValueType = ...,
         boot_id: _builtins.str = ...,
         output_complete: _builtins.bool = ...,
+        worker_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        tools: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_checkout", b"_checkout", "_duration_seconds", b"_duration_seconds", "_ended_unix_seconds", b"_ended_unix_seconds", "_exit_code", b"_exit_code", "_keeper_pid", b"_keeper_pid", "_pid", b"_pid", "_signal", b"_signal", "_started_unix_seconds", b"_started_unix_seconds", "_timeout_seconds", b"_timeout_seconds", "checkout", b"checkout", "duration_seconds", b"duration_seconds", "ended_unix_seconds", b"ended_unix_seconds", "exit_code", b"exit_code", "keeper_pid", b"keeper_pid", "pid", b"pid", "proof", b"proof", "signal", b"signal", "started_unix_seconds", b"started_unix_seconds", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkout", b"_checkout", "_duration_seconds", b"_duration_seconds", "_ended_unix_seconds", b"_ended_unix_seconds", "_exit_code", b"_exit_code", "_keeper_pid", b"_keeper_pid", "_pid", b"_pid", "_signal", b"_signal", "_started_unix_seconds", b"_started_unix_seconds", "_timeout_seconds", b"_timeout_seconds", "access", b"access", "argv", b"argv", "boot_id", b"boot_id", "checkout", b"checkout", "clients", b"clients", "created_unix_seconds", b"created_unix_seconds", "directory", b"directory", "duration_seconds", b"duration_seconds", "end_reason", b"end_reason", "ended_unix_seconds", b"ended_unix_seconds", "exit_code", b"exit_code", "foreground", b"foreground", "hold_ids", b"hold_ids", "id", b"id", "keeper_pid", b"keeper_pid", "kind", b"kind", "name", b"name", "next", b"next", "note", b"note", "output_bytes", b"output_bytes", "output_complete", b"output_complete", "parent_id", b"parent_id", "pid", b"pid", "proof", b"proof", "read_only_paths", b"read_only_paths", "signal", b"signal", "started_unix_seconds", b"started_unix_seconds", "state", b"state", "stdin", b"stdin", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkout", b"_checkout", "_duration_seconds", b"_duration_seconds", "_ended_unix_seconds", b"_ended_unix_seconds", "_exit_code", b"_exit_code", "_keeper_pid", b"_keeper_pid", "_pid", b"_pid", "_signal", b"_signal", "_started_unix_seconds", b"_started_unix_seconds", "_timeout_seconds", b"_timeout_seconds", "access", b"access", "agent", b"agent", "argv", b"argv", "boot_id", b"boot_id", "checkout", b"checkout", "clients", b"clients", "created_unix_seconds", b"created_unix_seconds", "directory", b"directory", "duration_seconds", b"duration_seconds", "end_reason", b"end_reason", "ended_unix_seconds", b"ended_unix_seconds", "exit_code", b"exit_code", "foreground", b"foreground", "hold_ids", b"hold_ids", "id", b"id", "keeper_pid", b"keeper_pid", "kind", b"kind", "name", b"name", "next", b"next", "note", b"note", "output_bytes", b"output_bytes", "output_complete", b"output_complete", "parent_id", b"parent_id", "pid", b"pid", "proof", b"proof", "read_only_paths", b"read_only_paths", "signal", b"signal", "started_unix_seconds", b"started_unix_seconds", "state", b"state", "stdin", b"stdin", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "tools", b"tools", "wait", b"wait", "worker_id", b"worker_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__checkout: _TypeAlias = _typing.Literal["checkout"]  # noqa: Y015
     _WhichOneofArgType__checkout: _TypeAlias = _typing.Literal["_checkout", b"_checkout"]  # noqa: Y015

@@ -1,0 +1,179 @@
+"""Handing work to workers, and following it."""
+
+import os
+import sys
+from functools import partial
+from typing import BinaryIO
+
+import click
+
+from ctg.cli import output, reports
+from ctg.cli.session import Session, with_session
+from ctgapi import MAX_DOCUMENT_BYTES
+from ctgapi.errors import INVALID, CtgError
+from ctgapi.v1.requests_pb2 import Request, RequestStatus, Task, TaskStatus, Verdict
+
+_HISTORY_SHOWN = 200
+_OPEN = (TaskStatus.TASK_STATUS_PENDING, TaskStatus.TASK_STATUS_RUNNING)
+
+
+def chosen_tasks(request: Request, task_id: str) -> list[Task]:
+    tasks = [task for task in request.tasks if not task_id or task.id.lower() == task_id.lower()]
+    if not tasks:
+        raise CtgError(INVALID, f"{request.id} has no task {task_id}", f"see `ctg show {request.id}`")
+    return tasks
+
+
+def show_request(session: Session, request: Request, task_id: str = "") -> None:
+    tasks = chosen_tasks(request, task_id)
+    if session.as_json:
+        return output.emit(request, tasks=[output.plain_data(task) for task in tasks])
+    return reports.details(request, tasks)
+
+
+def wait_for(session: Session, request: Request, task_id: str = "", timeout: float | None = None) -> int:
+    """Follow a request, or one task of it, until it comes to rest. Then show it."""
+    try:
+        for view in session.client.watch_request(request.id, timeout):
+            request = view
+            if task_id and chosen_tasks(request, task_id)[0].status not in _OPEN:
+                break
+            if request.next:
+                session.progress.show_changing(partial(reports.progress, request, session.progress.live))
+    except KeyboardInterrupt:
+        session.progress.show("")
+        session.progress.note(
+            f"{request.id} goes on; `ctg wait {request.id}` returns to it, `ctg stop {request.id}` ends it"
+        )
+        raise
+    session.progress.show("")
+    show_request(session, request, task_id)
+    if task_id:
+        return int(chosen_tasks(request, task_id)[0].status != TaskStatus.TASK_STATUS_COMPLETED)
+    if request.HasField("review"):
+        return int(request.review.verdict != Verdict.VERDICT_SHIP)
+    return int(request.status != RequestStatus.REQUEST_STATUS_COMPLETED)
+
+
+def _is_a_file(word: str) -> bool:
+    looks_like_one = not any(map(str.isspace, word)) and word.lower().endswith((".json", ".yaml", ".yml"))
+    return word == "-" or looks_like_one or (os.path.exists(word) and not os.path.isdir(word))
+
+
+def _read_document(name: str) -> bytes:
+    try:
+        with click.open_file(name, "rb") as file:
+            return bytes(file.read(MAX_DOCUMENT_BYTES + 1))
+    except OSError as error:
+        raise CtgError(INVALID, f"cannot read {name}: {error.strerror}", "check the path of the request") from None
+
+
+def _warn(session: Session, request: Request) -> None:
+    for warning in request.warnings:
+        session.progress.note(warning)
+
+
+@click.command()
+@click.argument("work", nargs=-1, required=True, metavar='FILE | - | "TASK"...')
+@click.option("--role", default="", help="For tasks given as text. Default: scout, or implementer with write access.")
+@click.option(
+    "--access", type=click.Choice(["read", "write"], case_sensitive=False), help="Default: as the role needs."
+)
+@click.option("--dry-run", is_flag=True, help="Check the request and show its plan; start nothing.")
+@click.option("--wait", is_flag=True, help="Follow it to its end, and exit 1 unless it completes.")
+@with_session()
+def delegate(session: Session, work: tuple[str, ...], role: str, access: str | None, dry_run: bool, wait: bool) -> int:
+    """Hand work to workers, as a request in JSON or YAML, or as one text for each task. Prints the request's id."""
+    if len(work) == 1 and _is_a_file(work[0]):
+        if role or access:
+            raise CtgError(INVALID, f"--role and --access do not apply to the file {work[0]}", "set them in the file")
+        request = session.client.delegate(_read_document(work[0]), dry_run=dry_run)
+    else:
+        request = session.client.delegate_tasks(work, role=role, access=access or "", dry_run=dry_run)
+        if not (role or access or dry_run):
+            session.progress.note("a scout will read and answer; to have files changed, add `--access write`")
+    _warn(session, request)
+    if request.id and wait:
+        return wait_for(session, request)
+    if session.as_json:
+        output.emit(request)
+    elif request.id:
+        output.say(request.id)
+        waiting = f" is {request.note};" if request.note else " has started;"
+        session.progress.note(f"{request.id}{waiting} `{request.next}` gives its result")
+    else:
+        reports.plan(request)
+    return 0
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="[TARGET] [FOCUS...]")
+@click.option("--request-file", type=click.File("rb"), help="What the change was meant to do.")
+@with_session()
+def review(session: Session, words: tuple[str, ...], request_file: BinaryIO | None) -> int:
+    """Have fresh reviewers read a change, and give one verdict. Exit 0 only for Ship.
+
+    TARGET is a range A..B, a branch, a commit or '#N' for a pull request. Without one, it is the uncommitted work.
+    """
+    with session.progress.during("reading the change"):
+        request = session.client.start_review(words, request_file.read(MAX_DOCUMENT_BYTES) if request_file else b"")
+    if request.review.reused:
+        show_request(session, request)
+        return 0
+    _warn(session, request)
+    return wait_for(session, request)
+
+
+@click.group()
+def request() -> None:
+    """List requests, and act on one."""
+
+
+@request.command("list")
+@click.option("-a", "--all", "with_finished", is_flag=True, help=f"Add the latest {_HISTORY_SHOWN} finished ones.")
+@with_session()
+def list_requests(session: Session, with_finished: bool) -> None:
+    """List the requests of every checkout."""
+    listing = session.client.requests(finished_limit=_HISTORY_SHOWN if with_finished else 0)
+    if session.as_json:
+        output.emit(listing)
+    elif listing.requests:
+        reports.request_table(listing.requests)
+    else:
+        output.say(
+            "No requests." if with_finished else "No open requests. `ctg request list -a` lists finished ones too."
+        )
+
+
+@click.command()
+@with_session()
+def roles(session: Session) -> None:
+    """List the roles, where each comes from, what it may use and which agent runs it."""
+    listing = session.client.roles()
+    if session.as_json:
+        return output.emit(listing)
+    for role in listing.roles:
+        source = f" ({output.path(os.fsencode(role.source))})" if role.source else ""
+        output.say(f"{click.style(output.text(role.name), bold=True)}{source} {output.text(role.description)}")
+        rows = [
+            [kind, output.text(", ".join(getattr(role, kind)))] for kind in ("tools", "extensions", "skills", "mcps")
+        ]
+        rows.append(["runs on", f"{reports.route(role.route)} ({role.model_class})" if role.route.agent else ""])
+        rows.append([click.style("error", fg="red"), output.text(role.error)])
+        output.table([row for row in rows if row[1]], indent="  ")
+    for warning in listing.warnings:
+        session.progress.note(warning)
+    return None
+
+
+@click.command()
+@with_session()
+def mcp(session: Session) -> None:
+    """Serve the daemon's tools to an agent over stdio. A worker gets those that its role lists."""
+    import anyio
+
+    from ctg.mcp.server import serve
+
+    if sys.stdin.isatty():
+        raise CtgError(INVALID, "`ctg mcp` speaks to an agent, not to a terminal", "register it as a stdio MCP server")
+    anyio.run(serve, session.client)

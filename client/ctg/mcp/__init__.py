@@ -1,0 +1,1 @@
+"""`ctg mcp`: the daemon's tools for an agent, over stdio."""

@@ -1,0 +1,1 @@
+"""Workers: roles, one adapter for each agent CLI, and running one under its limits."""

@@ -1,0 +1,1 @@
+"""Requests: work handed to workers, and what becomes of it."""

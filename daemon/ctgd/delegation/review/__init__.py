@@ -1,0 +1,1 @@
+"""Reviews: fresh readers of an exact change, and one verdict."""
