@@ -1,17 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
+AGENTS ?= .cache/agents
 BIN := $(VENV)/bin
 PROTOC = $(BIN)/python -m grpc_tools.protoc -Iprotos \
 	--plugin=protoc-gen-mypy=$(BIN)/protoc-gen-mypy --plugin=protoc-gen-mypy_grpc=$(BIN)/protoc-gen-mypy_grpc \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) protos/ctgapi/v1/*.proto
 
-.PHONY: demo test lint stubs bench
+.PHONY: demo test test-agents streams lint stubs bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python docs/examples/demo.py
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -q -n 4 $(PYTEST_FLAGS)
+
+test-agents: $(VENV)/.installed-test $(AGENTS)/.installed
+	CTG_TEST_AGENTS=$(abspath $(AGENTS))/bin $(BIN)/pytest -q -n 3 tests/real_agents $(PYTEST_FLAGS)
+
+streams: $(VENV)/.installed $(AGENTS)/.installed
+	CTG_TEST_AGENTS=$(abspath $(AGENTS))/bin PYTHONPATH=tests $(BIN)/python tests/real_agents/record_streams.py
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check
@@ -35,4 +42,8 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-%: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
+
+$(AGENTS)/.installed: tests/real_agents/install.sh
+	tests/real_agents/install.sh $(AGENTS)
 	touch $@

@@ -11,7 +11,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared_home(tmp_path_factory):
-    home = Home(tmp_path_factory.mktemp("shared"))
+    home = Home(tmp_path_factory.mktemp("shared"), 'grace_seconds = 0.3\n[agents.script]\nargv = ["script-agent"]')
     yield home
     home.close()
 

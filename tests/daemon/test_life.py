@@ -182,14 +182,11 @@ def test_it_tells_systemd_when_it_is_ready_and_leaves_revival_to_it(own_world):
 
 def test_install_writes_the_unit_and_later_starts_go_through_systemctl(own_world):
     calls = own_world.scratch / "calls"
-    stand_in = f'#!/bin/sh\necho "$@" >> {calls}\n[ "$2" != start ] || ctgd --background 2>&1 | cat'
-    write(own_world.scratch, {"bin/systemctl": stand_in})
-    (own_world.scratch / "bin/systemctl").chmod(0o755)
-    environment = {"PATH": f"{own_world.scratch}/bin:{own_world.env['PATH']}"}
-    with open(own_world.json("daemon", "install", env=environment)["unit"]) as unit:
+    own_world.install("systemctl", f'echo "$@" >> {calls}; [ "$2" != start ] || ctgd --background 2>&1 | cat')
+    with open(own_world.json("daemon", "install")["unit"]) as unit:
         lines = unit.read().splitlines()
     assert {"Type=notify", "KillMode=process", f'ExecStart="{sys.executable}" -P -m ctgd'} <= set(lines)
-    own_world.ctg("ps", env=environment)
+    own_world.ctg("ps")
     assert calls.read_text().splitlines() == [
         "--user daemon-reload",
         "--user enable ctgd.service",

@@ -194,9 +194,6 @@ def test_scanning_finds_a_daemon_by_its_lease_alone(own_world):
 
 def test_a_scan_that_cannot_run_proves_nothing(own_world):
     own_world.configure('proof = "scan"')
-    broken = own_world.scratch / "lsof"
-    broken.write_text("#!/bin/sh\necho cannot stat >&2; exit 1")
-    broken.chmod(0o755)
-    own_world.env["PATH"] = f"{own_world.scratch}:{own_world.env['PATH']}"
+    own_world.install("lsof", "echo cannot stat >&2; exit 1")
     pane = own_world.finish("true")
     assert (pane.state, pane.note) == (UNPROVEN, "lsof failed: cannot stat")

@@ -20,6 +20,7 @@ TERMINAL = TerminalSize(columns=80, rows=24)
 UNLOCKED, READ = Access.ACCESS_UNLOCKED, Access.ACCESS_READ
 QUEUED, RUNNING = PaneState.PANE_STATE_QUEUED, PaneState.PANE_STATE_RUNNING
 ENDED, UNPROVEN = PaneState.PANE_STATE_ENDED, PaneState.PANE_STATE_UNPROVEN
+_NEVER_THE_MACHINES = {"pi", "claude", "codex", "gh"}
 GIT_IDENTITY = {
     f"GIT_{who}_{what}": value
     for who in ("AUTHOR", "COMMITTER")
@@ -72,6 +73,19 @@ def make_repository(path, files=None):
     return Path(path)
 
 
+def _tools_without_agents(directory):
+    """A PATH with the machine's programs, less any agent CLI or `gh` that would use somebody's login."""
+    places = []
+    for place in filter(os.path.isdir, dict.fromkeys(os.get_exec_path())):
+        if any(os.path.lexists(os.path.join(place, name)) for name in _NEVER_THE_MACHINES):
+            place, source = directory / str(len(places)), place
+            place.mkdir(parents=True)
+            for name in set(os.listdir(source)) - _NEVER_THE_MACHINES:
+                (place / name).symlink_to(os.path.join(source, name))
+        places.append(str(place))
+    return os.pathsep.join(places)
+
+
 class Gate:
     """A file that a command waits for, so that the test decides when it goes on."""
 
@@ -90,7 +104,7 @@ class Home:
         self.state = self.ctg_home / "state"
         write(root, {"ctg/config.toml": config, "home/.keep": ""})
         self.env = {
-            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "PATH": f"{Path(sys.executable).parent}:{_tools_without_agents(root / 'tools')}",
             "HOME": str(root / "home"),
             "CTG_HOME": str(self.ctg_home),
             "LANG": "C.UTF-8",
@@ -183,6 +197,15 @@ class World:
         """Wait until that many panes have not ended."""
         return until(lambda: len(panes := self.client.panes().panes) == count and panes, f"{count} live panes")
 
+    def install(self, name, script):
+        """Put a shell script on the PATH of this test's clients."""
+        write(self.scratch, {f"bin/{name}": f"#!/bin/sh\n{script}\n"})
+        (self.scratch / "bin" / name).chmod(0o755)
+        self.env["PATH"] = f"{self.scratch}/bin:{self.env['PATH']}"
+
+    def delegate(self, request):
+        return self.client.wait_request(self.client.delegate(request).id)
+
     def kill_daemon(self):
         kill(self.client.daemon().pid)
 
@@ -196,6 +219,8 @@ class World:
     def close(self):
         with self._closing, Client(self.repo.parent, self.env) as client:
             if client.home.daemon_lives():
+                for request in client.requests().requests:
+                    client.stop_request(request.id)
                 for pane in reversed(client.panes().panes):
                     if client.stop(pane.id).state == UNPROVEN:
                         client.unlock(pane.id)
