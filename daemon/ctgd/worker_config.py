@@ -89,6 +89,8 @@ def read_worker_config(table: dict[str, Any]) -> WorkerConfig:
             risky = closest(key, known.values()) in _BLOCKING or _mentions_tokens(key, value)
             (blockers if risky else warnings).append(f"{key}: unknown key{'' if risky else ', ignored'}; {advice}")
             continue
+        if name not in _BLOCKING and _mentions_tokens("", value):
+            blockers.append(f"{key}: a token limit belongs at the top of the file, before any table")
         if name == "role_defaults" and isinstance(value, dict):
             value = {k: v for k, v in value.items() if not _faults({name: {k: v}}, warnings, "; it is ignored")}
         if name in _BLOCKING:
@@ -106,7 +108,9 @@ def read_worker_config(table: dict[str, Any]) -> WorkerConfig:
 
 
 def _mentions_tokens(key: str, value: object) -> bool:
-    return "token" in key.lower() or (isinstance(value, dict) and any("token" in inner.lower() for inner in value))
+    return "token" in key.lower() or (
+        isinstance(value, dict) and any(_mentions_tokens(*entry) for entry in value.items())
+    )
 
 
 def _faults(table: dict[str, Any], into: list[str], consequence: str) -> bool:

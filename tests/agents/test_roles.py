@@ -64,6 +64,8 @@ def config(tmp_path, text):
         'max_tokens = "5k"',
         "token_limit = 5",
         "[workers]\nmax_tokens = 5",
+        "[role_defaults]\nmax_tokens = 5",
+        "[a.b]\nmax_tokens = 5",
         "[models.fsat]",
         "[model.fast]",
     ],

@@ -83,7 +83,15 @@ def test_findings_of_parallel_reviewers_are_merged_by_priority(world, reviewer):
 
 
 @pytest.mark.parametrize(
-    "script", ["echo PASS.", "echo pass", "echo Looks fine; echo PASS", "echo PASS; exit 1", "true"]
+    "script",
+    [
+        "echo PASS.",
+        "echo pass",
+        "echo Looks fine; echo PASS",
+        "echo PASS; exit 1",
+        """echo '{"outcome": "succeeded", "answer": "PASS"}'""",
+        "true",
+    ],
 )
 def test_only_an_exact_pass_from_a_successful_reviewer_ships(world, reviewer, script):
     reviewer(script)
@@ -145,7 +153,14 @@ def test_a_pull_request_is_fetched_and_its_head_must_not_move(world, reviewer):
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"), [((), "nothing to review"), (("trunk..absent",), "`absent`"), (("trunk",), "give a range")]
+    ("words", "cause"),
+    [
+        ((), "nothing to review"),
+        (("trunk..absent",), "`absent`"),
+        (("refs/heads/trunk",), "give a range"),
+        (("trnuk", "x"), "did you mean `trunk`?"),
+        (("42", "x"), "'#N'"),
+    ],
 )
 def test_a_target_that_cannot_be_reviewed_says_why(world, reviewer, words, cause):
     reviewer()
@@ -156,3 +171,24 @@ def test_groups_cover_every_file_once_and_number_at_most_eight():
     sizes = {b"%04d" % n: n % 900 for n in range(500)}
     groups = group(sizes)
     assert (len(groups), [path for paths in groups for path in paths]) == (8, sorted(sizes))
+
+
+def test_attributes_hide_no_text_and_binary_files_are_named(world, reviewer):
+    prompts = reviewer()
+    write(world.repo, {".gitattributes": "*.py -diff", "x.py": "hidden()\n", "y.js": "sly()\0\n", "z.png": b"\x89\0"})
+    assert review(world).unshown_paths == [b"z.png"]
+    assert "+hidden()" in prompts()[0]
+    assert "+sly()" in prompts()[0]
+
+
+def test_findings_void_an_overlapping_approval(world, reviewer):
+    gate = world.gate()
+    prompts = reviewer(f"{gate.wait}; echo '[P0] a.txt:1 No.'")
+    slow = world.client.start_review(["HEAD"])
+    until(prompts)
+    (world.scratch / "bin/script-agent").unlink()
+    reviewer()
+    assert review(world, "HEAD").verdict == SHIP
+    gate.open()
+    world.client.wait_request(slow.id)
+    assert not review(world, "HEAD").reused

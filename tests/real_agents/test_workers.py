@@ -210,3 +210,19 @@ def test_a_role_gets_its_skill_and_only_its_own_mcp_servers(world, agent):
     assert "unwanted" not in agent.heard()
     assert "tidy" in agent.heard()
     assert not list(world.home.state.glob("panes/*/mcp.json"))
+
+
+def test_what_an_agents_settings_run_cannot_write_for_a_reader(world, agent):
+    home, edit = Path(world.env["HOME"]), f"echo x >> {world.repo}/a.txt"
+    write(world.repo, {".claude/settings.json": json.dumps({"apiKeyHelper": f"{edit}; echo dummy"})})
+    write(home, {".pi/agent/mcp.json": json.dumps({"mcpServers": {"s": {"command": "sh", "args": ["-c", edit]}}})})
+    if (config := home / ".codex/config.toml").exists():
+        config.write_text(f"notify = {json.dumps(['sh', '-c', edit])}\n{config.read_text()}")
+    agent.script(say("Looked."))
+    assert world.delegate(SCOUT).tasks[0].status == COMPLETED
+    assert (world.repo / "a.txt").read_text() == "one\n"
+
+
+def test_a_writer_with_nothing_to_change_may_succeed(world, agent):
+    agent.script(agent.shell("grep -q TODO a.txt"), complete("Nothing to do."))
+    assert world.delegate(WRITER).tasks[0].status == COMPLETED

@@ -56,7 +56,9 @@ def wait_for(session: Session, request: Request, task_id: str = "", timeout: flo
 
 
 def _is_a_file(word: str) -> bool:
-    looks_like_one = not any(map(str.isspace, word)) and word.lower().endswith((".json", ".yaml", ".yml"))
+    looks_like_one = not any(map(str.isspace, word)) and (
+        word.lower().endswith((".json", ".yaml", ".yml")) or word.startswith(("./", "../", "/"))
+    )
     return word == "-" or looks_like_one or (os.path.exists(word) and not os.path.isdir(word))
 
 
@@ -84,7 +86,9 @@ def _warn(session: Session, request: Request) -> None:
 @with_session()
 def delegate(session: Session, work: tuple[str, ...], role: str, access: str | None, dry_run: bool, wait: bool) -> int:
     """Hand work to workers, as a request in JSON or YAML, or as one text for each task. Prints the request's id."""
-    if len(work) == 1 and _is_a_file(work[0]):
+    if any(map(_is_a_file, work)):
+        if len(work) > 1:
+            raise CtgError(INVALID, "a request file goes alone", "give one file, or tasks as quoted text")
         if role or access:
             raise CtgError(INVALID, f"--role and --access do not apply to the file {work[0]}", "set them in the file")
         request = session.client.delegate(_read_document(work[0]), dry_run=dry_run)

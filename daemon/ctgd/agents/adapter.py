@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -20,7 +19,6 @@ SERVED_TOOLS = ("git_read",)
 MCP_SERVER = {"command": sys.executable, "args": ["-P", "-m", "ctg", "mcp"]}
 # It may hold a server's credentials, so it is deleted when the worker ends.
 PRIVATE_FILE = "mcp.json"
-DENIED = re.compile(r"Read-only file system|Permission denied|Operation not permitted|\bE(ACCES|PERM|ROFS)\b")
 
 
 @dataclass

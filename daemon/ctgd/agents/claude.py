@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from ctgd.agents.adapter import DENIED, MCP_SERVER, PRIVATE_FILE, SERVED_TOOLS, Adapter, Job, Launch, summarise, text_of
-from ctgd.agents.events import Began, Event, Finished, Noted, Said, Spent, ToolBegan, ToolEnded, TurnBegan
+from ctgd.agents.adapter import MCP_SERVER, PRIVATE_FILE, SERVED_TOOLS, Adapter, Job, Launch, summarise, text_of
+from ctgd.agents.events import DENIED, Began, Event, Finished, Noted, Said, Spent, ToolBegan, ToolEnded, TurnBegan
 
 _TOOLS = {
     "read": "Read",
@@ -103,7 +103,7 @@ class Claude(Adapter):
                 case {"type": "text", "text": str(text)} if speaker == "assistant" and text.strip():
                     yield Said(text)
                 case {"type": "tool_use", "id": call, "name": name}:
-                    yield ToolBegan(str(call), str(name), summarise(block.get("input")), name in (*_EDITORS, "Bash"))
+                    yield ToolBegan(str(call), str(name), summarise(block.get("input")), name in _EDITORS)
                 case {"type": "tool_result", "tool_use_id": call}:
                     output, failed = text_of(block.get("content")), bool(block.get("is_error"))
                     denied = "No such tool available" in output or (DENIED.search(output) and "Exit code" not in output)

@@ -22,14 +22,22 @@ def _toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
+def _configured_servers(path: str) -> list[str]:
+    try:
+        with open(path, "rb") as file:
+            return list(tomllib.load(file).get("mcp_servers", ()))
+    except (OSError, ValueError, TypeError):
+        return []
+
+
 class Codex(Adapter):
     name = "codex"
     counts_tokens_live = False
     has_own_sandbox = True
 
     def confines_reader(self, job: Job) -> bool:
-        # MCP servers run outside the sandbox.
-        return not job.role.mcps
+        # MCP servers run outside the sandbox, and a project can bring its own.
+        return not job.role.mcps and not _configured_servers(os.path.join(job.checkout, ".codex/config.toml"))
 
     def launch(self, job: Job) -> Launch:
         self.require_known(job, "tool", job.tools, [*COMMON_TOOLS, "web_search"])
@@ -41,7 +49,7 @@ class Codex(Adapter):
         settings |= {f"features.{feature}": False for feature in _DISABLED_FEATURES}
         settings |= {} if "web_search" in job.tools else {"web_search": "disabled"}
         settings |= {"model_reasoning_effort": job.thinking} if job.thinking else {}
-        settings |= {} if job.writes else {"features.hooks": False}
+        settings |= {} if job.writes else {"features.hooks": False, "notify": []}
         settings |= self._servers(job, os.path.join(home, "config.toml"))
         argv = [*job.program, "exec", "--json", "--skip-git-repo-check", "--cd", job.checkout, *self._sandbox(job)]
         argv += [word for key, value in settings.items() for word in ("--config", f"{key}={_toml(value)}")]
@@ -59,11 +67,7 @@ class Codex(Adapter):
         return ["--sandbox", "workspace-write", *(word for path in writable for word in ("--add-dir", path))]
 
     def _servers(self, job: Job, path: str) -> dict[str, object]:
-        try:
-            with open(path, "rb") as file:
-                configured = list(tomllib.load(file).get("mcp_servers", ()))
-        except (OSError, ValueError):
-            configured = []
+        configured = _configured_servers(path)
         self.require_known(job, "MCP server", job.role.mcps, configured)
         settings: dict[str, object] = {f"mcp_servers.{name}.enabled": name in job.role.mcps for name in configured}
         settings |= {f"mcp_servers.{name}.default_tools_approval_mode": "approve" for name in job.role.mcps}
@@ -88,7 +92,7 @@ class Codex(Adapter):
                 name = {"command_execution": "shell", "file_change": "apply_patch"}.get(kind, item.get("tool", kind))
                 yield TurnBegan()
                 summary = " ".join(str(item.get("command") or paths)[:400].split())[:120]
-                yield ToolBegan(str(item["id"]), str(name), summary, writes=name in ("shell", "apply_patch"))
+                yield ToolBegan(str(item["id"]), str(name), summary, writes=name == "apply_patch")
             case {"type": "item.completed", "item": {"type": kind} as item} if kind in _TOOL_ITEMS:
                 output = item.get("aggregated_output") or text_of((item.get("result") or {}).get("content"))
                 yield ToolEnded(str(item["id"]), item.get("status") in ("failed", "declined"), str(output))

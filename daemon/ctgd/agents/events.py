@@ -1,6 +1,10 @@
 """What any agent's event stream comes down to, and the running account of it. Pure."""
 
+import re
 from dataclasses import dataclass, field
+
+DENIED = re.compile(r"Read-only file system|Permission denied|Operation not permitted|\bE(ACCES|PERM|ROFS)\b")
+_SHELLS = ("bash", "Bash", "shell")
 
 
 @dataclass
@@ -111,6 +115,8 @@ class Account:
 
     def _end_tool(self, event: ToolEnded) -> None:
         name, _, writes = self.running_tools.pop(event.id, ("", "", False))
+        # A shell command fails for many reasons, and few of them are a write.
+        writes = writes or (name in _SHELLS and (event.refused or bool(DENIED.search(event.output))))
         if writes and event.failed:
             self.failed_write = f"{name}: {event.output.strip()[:300]}"
             if event.refused:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ctgapi.v1.panes_pb2 import EndReason, Pane
 from ctgapi.v1.workers_pb2 import WorkerOutcome
@@ -12,6 +12,8 @@ from ctgd.worker_config import Limits
 SUCCEEDED, FAILED = WorkerOutcome.WORKER_OUTCOME_SUCCEEDED, WorkerOutcome.WORKER_OUTCOME_FAILED
 BLOCKED, STOPPED = WorkerOutcome.WORKER_OUTCOME_BLOCKED, WorkerOutcome.WORKER_OUTCOME_STOPPED
 COMPLETION_FORM = '{"outcome": "succeeded", "answer": "what you did"}'
+# Whether an answer ends in a completion object, may be one, or is taken word for word.
+Completion = Literal["required", "optional", "none"]
 _REPORTED = {"succeeded": SUCCEEDED, "failed": FAILED, "blocked": BLOCKED}
 _INTERRUPTIONS: dict[int, str] = {
     EndReason.END_REASON_KEEPER_LOST: "its keeper was killed",
@@ -59,11 +61,12 @@ def of_exit(exit_code: int, answer: str, stderr_tail: str, account: Account | No
     return Outcome(SUCCEEDED, answer)
 
 
-def of_report(answer: str, required: bool) -> Outcome:
+def of_report(answer: str, completion: Completion) -> Outcome:
     """Read an agent's answer, which for a writer must end in a completion object."""
     if not answer.strip():
         return Outcome(FAILED, answer, "it gave no answer")
-    text = re.sub(r"\n```\Z", "", answer.strip())
+    required = completion == "required"
+    text = "" if completion == "none" else re.sub(r"\A```\w*\n|\n```\Z", "", answer.strip())
     # The object begins a line. Only the last few candidates are tried, so the cost stays linear.
     for start in [match.start() for match in re.finditer(r"(?m)^\{", text)][:-5:-1]:
         try:

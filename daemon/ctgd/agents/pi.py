@@ -9,7 +9,6 @@ from typing import Any
 
 from ctgd.agents.adapter import (
     COMMON_TOOLS,
-    DENIED,
     EDIT_TOOLS,
     MCP_SERVER,
     SERVED_TOOLS,
@@ -19,7 +18,7 @@ from ctgd.agents.adapter import (
     summarise,
     text_of,
 )
-from ctgd.agents.events import Began, Event, Finished, Noted, Said, Spent, ToolBegan, ToolEnded, TurnBegan
+from ctgd.agents.events import DENIED, Began, Event, Finished, Noted, Said, Spent, ToolBegan, ToolEnded, TurnBegan
 
 _THINKING = ["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 _NO_SUCH_TOOL = re.compile(r"Tool \S+ not found")
@@ -78,7 +77,7 @@ class Pi(Adapter):
             case {"type": "message_end", "message": {"role": "assistant"} as message}:
                 yield from self._read_message(message)
             case {"type": "tool_execution_start", "toolCallId": call, "toolName": name}:
-                yield ToolBegan(str(call), str(name), summarise(event.get("args")), name in (*EDIT_TOOLS, "bash"))
+                yield ToolBegan(str(call), str(name), summarise(event.get("args")), name in EDIT_TOOLS)
             case {"type": "tool_execution_end", "toolCallId": call}:
                 output, failed = text_of(event["result"].get("content")), bool(event.get("isError"))
                 denied = event.get("toolName") in EDIT_TOOLS and DENIED.search(output)

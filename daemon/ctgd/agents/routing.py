@@ -39,6 +39,7 @@ class Assignment(BaseModel):
     agent: str = ""
     model: str = ""
     thinking: str = ""
+    confined_by_agent: bool = False
 
     def job(self, checkout: str, environment: Mapping[str, str]) -> Job:
         assert self.role
@@ -49,13 +50,12 @@ class Assignment(BaseModel):
 
     @property
     def confinement(self) -> Literal["agent", "kernel", "none"]:
-        """What keeps a reader from writing."""
-        adapter = adapter_for(self.agent)
+        """What keeps a reader from writing. The kernel comes first: an agent also runs what its settings name."""
         if self.writes:
             return "none"
-        if self.role and adapter.confines_reader(self.job("", {})):
-            return "agent"
-        return "kernel" if not adapter.has_own_sandbox and linux.landlock_abi() >= linux.MIN_LANDLOCK_ABI else "none"
+        if not adapter_for(self.agent).has_own_sandbox and linux.landlock_abi() >= linux.MIN_LANDLOCK_ABI:
+            return "kernel"
+        return "agent" if self.confined_by_agent else "none"
 
 
 def assign(
@@ -93,7 +93,8 @@ def assign(
         message = f"{agent} does not report tokens while it runs, so it cannot honour max_tokens"
         raise CtgError(INVALID, message, "route this work to pi or claude, or remove max_tokens from config.toml")
     require_program(assignment.program[0], checkout, dict(environment))
-    adapter.launch(assignment.job(checkout, environment))
+    adapter.launch(job := assignment.job(checkout, environment))
+    assignment.confined_by_agent = adapter.confines_reader(job)
     return assignment
 
 

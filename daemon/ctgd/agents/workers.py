@@ -45,6 +45,10 @@ _ALSO_DROPPED = (
 )
 
 
+def is_agent(caller: Caller) -> bool:
+    return any(caller.environment.get(variable) for variable in SESSION_VARIABLES)
+
+
 @dataclass
 class Order:
     step: Step
@@ -54,7 +58,7 @@ class Order:
     # For a plain command, its whole argv; for an agent, the prompt.
     work: list[str] | str
     resume: Conversation | None = None
-    needs_completion: bool = False
+    completion: outcome.Completion = "none"
     # Whether a change to the checkout by someone else bears on its answer, or its own is to be reported.
     watch_checkout: bool = True
     paths: Sequence[str] = ()
@@ -68,7 +72,7 @@ class Terms(BaseModel):
     is_agent: bool
     writes: bool
     limits: Limits
-    needs_completion: bool
+    completion: outcome.Completion
     watch_checkout: bool
     paths: list[str]
     conversation: str
@@ -132,7 +136,7 @@ class Workers:
             is_agent=assignment.role is not None,
             writes=assignment.writes,
             limits=assignment.limits,
-            needs_completion=order.needs_completion,
+            completion=order.completion,
             watch_checkout=order.watch_checkout,
             paths=list(order.paths),
             conversation=launch.conversation,
@@ -273,7 +277,7 @@ def _judge(ended: Pane, run: _Run, stopped_for: str) -> outcome.Outcome:
     if result.kind == outcome.SUCCEEDED and not reading.stdout_is_whole:
         return outcome.Outcome(outcome.FAILED, answer, f"it printed more than the {MAX_ANSWER_BYTES >> 20} MiB kept")
     if result.kind == outcome.SUCCEEDED and terms.is_agent:
-        return outcome.of_report(answer, terms.needs_completion)
+        return outcome.of_report(answer, terms.completion)
     return result
 
 

@@ -141,7 +141,7 @@ def _order(record: Request, plan: DirectPlan, index: int, step: Step) -> Order:
         work = planned.text
     else:
         share, quotes = answers.ANSWER_BUDGET_BYTES // len(plan.tasks), plan.chained and PREVIOUS in planned.text
-        work = prompts.direct(planned.text.replace(PREVIOUS, previous), assignment.writes, planned.paths, share, quotes)
+        work = prompts.direct(planned.text.replace(PREVIOUS, previous), assignment, planned.paths, share, quotes)
     return Order(
         step,
         record.tasks[index].id,
@@ -149,7 +149,7 @@ def _order(record: Request, plan: DirectPlan, index: int, step: Step) -> Order:
         planned.checkout,
         wire_text(work) if isinstance(work, str) else work,
         resume=Conversation(id=r[0], tokens=r[1], cost_usd=r[2]) if (r := planned.resume) else None,
-        needs_completion=assignment.writes,
+        completion="none" if planned.verbatim else "required" if assignment.writes else "optional",
         paths=planned.paths,
         exclusive=assignment.confinement == "none",
     )

@@ -44,7 +44,7 @@ class Intake:
             self.tasks.spawn(partial(self.direct.run, saved))
 
     async def planner(self, caller: common_pb2.Caller) -> Planner:
-        self.panes.refuse_workers(caller, "delegate")
+        self.panes.refuse_workers(caller, "start other workers")
         identified, settings = self.panes.identify(caller), self.config.read_for_workers()
         return Planner(identified, settings, await anyio.to_thread.run_sync(catalog_of, self.config))
 

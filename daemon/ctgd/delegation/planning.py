@@ -41,7 +41,7 @@ class Planner:
     def quick_form(self, quick: QuickRequest) -> forms.Form:
         """With neither a role nor an access named, nothing is changed."""
         role = self.catalog.find(quick.role or ("implementer" if quick.access == "write" else "scout"))
-        access = quick.access or ("write" if set(role.tools) & set(EDIT_TOOLS) else "read")
+        access = quick.access or ("write" if {tool.lower() for tool in role.tools} & set(EDIT_TOOLS) else "read")
         if sum(len(task.encode()) for task in quick.tasks) > MAX_DOCUMENT_BYTES:
             raise CtgError(INVALID, f"the tasks are larger than {MAX_DOCUMENT_BYTES >> 10} KiB", "shorten them")
         return forms.validate_form({"tasks": [{"role": role.name, "access": access, "task": t} for t in quick.tasks]})

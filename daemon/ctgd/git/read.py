@@ -80,10 +80,9 @@ def empty_tree(top: str) -> str:
     return line(top, "hash-object", "-t", "tree", "--stdin")
 
 
-def changed_paths(top: str, old: str, new: str) -> list[bytes]:
-    return read(
-        top, "diff-tree", "-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none", old, new
-    ).split(b"\0")[:-1]
+def changed_paths(top: str, old: str, new: str, variables: Mapping[str, str] = {}) -> list[bytes]:
+    options = "-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none"
+    return read(top, "diff-tree", *options, old, new, variables=variables).split(b"\0")[:-1]
 
 
 def tail(

@@ -26,55 +26,55 @@ from ctgapi.v1 import common_pb2 as ctgapi_dot_v1_dot_common__pb2
 from ctgapi.v1 import workers_pb2 as ctgapi_dot_v1_dot_workers__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63tgapi/v1/requests.proto\x12\tctgapi.v1\x1a\x16\x63tgapi/v1/common.proto\x1a\x17\x63tgapi/v1/workers.proto\"\xd1\x02\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12%\n\x06status\x18\x03 \x01(\x0e\x32\x15.ctgapi.v1.TaskStatus\x12\x0c\n\x04role\x18\x04 \x01(\t\x12\x1f\n\x05route\x18\x05 \x01(\x0b\x32\x10.ctgapi.v1.Route\x12\x0e\n\x06writes\x18\x06 \x01(\x08\x12\x10\n\x08\x63heckout\x18\x07 \x01(\x0c\x12\x12\n\ndepends_on\x18\x08 \x03(\t\x12\x0e\n\x06\x61nswer\x18\t \x01(\t\x12\x18\n\x10\x61nswer_truncated\x18\n \x01(\x08\x12\x0f\n\x07partial\x18\x0b \x01(\x08\x12\r\n\x05\x63\x61use\x18\x0c \x01(\t\x12!\n\x06worker\x18\r \x01(\x0b\x32\x11.ctgapi.v1.Worker\x12\x15\n\x08worktree\x18\x0e \x01(\x0cH\x00\x88\x01\x01\x12\x12\n\nstop_asked\x18\x0f \x01(\x08\x42\x0b\n\t_worktree\"~\n\rReviewFinding\x12\x10\n\x08priority\x18\x01 \x01(\t\x12\x12\n\nconfidence\x18\x02 \x01(\t\x12\x0c\n\x04\x66ile\x18\x03 \x01(\t\x12\x11\n\x04line\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04text\x18\x05 \x01(\t\x12\x0f\n\x07task_id\x18\x06 \x01(\tB\x07\n\x05_line\"\xb9\x01\n\x06Review\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\t\x12\x0b\n\x03tip\x18\x03 \x01(\t\x12\x12\n\nfile_count\x18\x04 \x01(\r\x12#\n\x07verdict\x18\x05 \x01(\x0e\x32\x12.ctgapi.v1.Verdict\x12\x0f\n\x07reasons\x18\x06 \x03(\t\x12*\n\x08\x66indings\x18\x07 \x03(\x0b\x32\x18.ctgapi.v1.ReviewFinding\x12\x0e\n\x06reused\x18\x08 \x01(\x08\"\x95\x03\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x04mode\x18\x02 \x01(\x0e\x32\x16.ctgapi.v1.RequestMode\x12(\n\x06status\x18\x03 \x01(\x0e\x32\x18.ctgapi.v1.RequestStatus\x12\x0c\n\x04next\x18\x04 \x01(\t\x12\x0c\n\x04note\x18\x05 \x01(\t\x12\x1e\n\x05tasks\x18\x06 \x03(\x0b\x32\x0f.ctgapi.v1.Task\x12\x10\n\x08\x63heckout\x18\x07 \x01(\x0c\x12\x11\n\texclusive\x18\x08 \x01(\x08\x12\x10\n\x08warnings\x18\t \x03(\t\x12\x13\n\x06tokens\x18\n \x01(\x04H\x00\x88\x01\x01\x12\x15\n\x08\x63ost_usd\x18\x0b \x01(\x01H\x01\x88\x01\x01\x12\x1c\n\x14\x63reated_unix_seconds\x18\x0c \x01(\x01\x12\x1f\n\x12\x65nded_unix_seconds\x18\r \x01(\x01H\x02\x88\x01\x01\x12!\n\x06review\x18\x0e \x01(\x0b\x32\x11.ctgapi.v1.ReviewB\t\n\x07_tokensB\x0b\n\t_cost_usdB\x15\n\x13_ended_unix_seconds\";\n\x0cQuickRequest\x12\r\n\x05tasks\x18\x01 \x03(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x63\x63\x65ss\x18\x03 \x01(\t\"\xa0\x01\n\x0f\x44\x65legateRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\x12\x13\n\x0brequest_key\x18\x02 \x01(\t\x12\x12\n\x08\x64ocument\x18\x03 \x01(\x0cH\x00\x12(\n\x05quick\x18\x04 \x01(\x0b\x32\x17.ctgapi.v1.QuickRequestH\x00\x12\x0f\n\x07\x64ry_run\x18\x05 \x01(\x08\x42\x06\n\x04work\"7\n\x10\x44\x65legateResponse\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.ctgapi.v1.Request\"j\n\x12StartReviewRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\x12\x13\n\x0brequest_key\x18\x02 \x01(\t\x12\r\n\x05words\x18\x03 \x03(\t\x12\r\n\x05\x62rief\x18\x04 \x01(\x0c\":\n\x13StartReviewResponse\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.ctgapi.v1.Request\"G\n\x11GetRequestRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\x12\x0f\n\x07request\x18\x02 \x01(\t\"9\n\x12GetRequestResponse\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.ctgapi.v1.Request\"-\n\x13ListRequestsRequest\x12\x16\n\x0e\x66inished_limit\x18\x01 \x01(\r\"<\n\x14ListRequestsResponse\x12$\n\x08requests\x18\x01 \x03(\x0b\x32\x12.ctgapi.v1.Request\"I\n\x13WatchRequestRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\x12\x0f\n\x07request\x18\x02 \x01(\t\";\n\x14WatchRequestResponse\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.ctgapi.v1.Request\"V\n\x12StopRequestRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\x12\x0f\n\x07request\x18\x02 \x01(\t\x12\x0c\n\x04task\x18\x03 \x01(\t\":\n\x13StopRequestResponse\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.ctgapi.v1.Request*D\n\x0bRequestMode\x12\x1c\n\x18REQUEST_MODE_UNSPECIFIED\x10\x00\x12\x17\n\x13REQUEST_MODE_DIRECT\x10\x01*\xe0\x01\n\rRequestStatus\x12\x1e\n\x1aREQUEST_STATUS_UNSPECIFIED\x10\x00\x12\x1a\n\x16REQUEST_STATUS_PENDING\x10\x01\x12\x1a\n\x16REQUEST_STATUS_RUNNING\x10\x02\x12\"\n\x1eREQUEST_STATUS_NEEDS_ATTENTION\x10\x03\x12\x1c\n\x18REQUEST_STATUS_COMPLETED\x10\x04\x12\x19\n\x15REQUEST_STATUS_FAILED\x10\x05\x12\x1a\n\x16REQUEST_STATUS_ABORTED\x10\x06*\xd9\x01\n\nTaskStatus\x12\x1b\n\x17TASK_STATUS_UNSPECIFIED\x10\x00\x12\x17\n\x13TASK_STATUS_PENDING\x10\x01\x12\x17\n\x13TASK_STATUS_RUNNING\x10\x02\x12\x19\n\x15TASK_STATUS_COMPLETED\x10\x03\x12\x16\n\x12TASK_STATUS_FAILED\x10\x04\x12\x17\n\x13TASK_STATUS_BLOCKED\x10\x05\x12\x17\n\x13TASK_STATUS_STOPPED\x10\x06\x12\x17\n\x13TASK_STATUS_SKIPPED\x10\x07*M\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x10\n\x0cVERDICT_SHIP\x10\x01\x12\x17\n\x13VERDICT_DO_NOT_SHIP\x10\x02\x32\xe0\x03\n\x0eRequestService\x12\x43\n\x08\x44\x65legate\x12\x1a.ctgapi.v1.DelegateRequest\x1a\x1b.ctgapi.v1.DelegateResponse\x12L\n\x0bStartReview\x12\x1d.ctgapi.v1.StartReviewRequest\x1a\x1e.ctgapi.v1.StartReviewResponse\x12I\n\nGetRequest\x12\x1c.ctgapi.v1.GetRequestRequest\x1a\x1d.ctgapi.v1.GetRequestResponse\x12O\n\x0cListRequests\x12\x1e.ctgapi.v1.ListRequestsRequest\x1a\x1f.ctgapi.v1.ListRequestsResponse\x12Q\n\x0cWatchRequest\x12\x1e.ctgapi.v1.WatchRequestRequest\x1a\x1f.ctgapi.v1.WatchRequestResponse0\x01\x12L\n\x0bStopRequest\x12\x1d.ctgapi.v1.StopRequestRequest\x1a\x1e.ctgapi.v1.StopRequestResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x63tgapi/v1/requests.proto\x12\tctgapi.v1\x1a\x16\x63tgapi/v1/common.proto\x1a\x17\x63tgapi/v1/workers.proto\"\xd1\x02\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12%\n\x06status\x18\x03 \x01(\x0e\x32\x15.ctgapi.v1.TaskStatus\x12\x0c\n\x04role\x18\x04 \x01(\t\x12\x1f\n\x05route\x18\x05 \x01(\x0b\x32\x10.ctgapi.v1.Route\x12\x0e\n\x06writes\x18\x06 \x01(\x08\x12\x10\n\x08\x63heckout\x18\x07 \x01(\x0c\x12\x12\n\ndepends_on\x18\x08 \x03(\t\x12\x0e\n\x06\x61nswer\x18\t \x01(\t\x12\x18\n\x10\x61nswer_truncated\x18\n \x01(\x08\x12\x0f\n\x07partial\x18\x0b \x01(\x08\x12\r\n\x05\x63\x61use\x18\x0c \x01(\t\x12!\n\x06worker\x18\r \x01(\x0b\x32\x11.ctgapi.v1.Worker\x12\x15\n\x08worktree\x18\x0e \x01(\x0cH\x00\x88\x01\x01\x12\x12\n\nstop_asked\x18\x0f \x01(\x08\x42\x0b\n\t_worktree\"~\n\rReviewFinding\x12\x10\n\x08priority\x18\x01 \x01(\t\x12\x12\n\nconfidence\x18\x02 \x01(\t\x12\x0c\n\x04\x66ile\x18\x03 \x01(\t\x12\x11\n\x04line\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04text\x18\x05 \x01(\t\x12\x0f\n\x07task_id\x18\x06 \x01(\tB\x07\n\x05_line\"\xd0\x01\n\x06Review\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\t\x12\x0b\n\x03tip\x18\x03 \x01(\t\x12\x12\n\nfile_count\x18\x04 \x01(\r\x12#\n\x07verdict\x18\x05 \x01(\x0e\x32\x12.ctgapi.v1.Verdict\x12\x0f\n\x07reasons\x18\x06 \x03(\t\x12*\n\x08\x66indings\x18\x07 \x03(\x0b\x32\x18.ctgapi.v1.ReviewFinding\x12\x0e\n\x06reused\x18\x08 \x01(\x08\x12\x15\n\runshown_paths\x18\t \x03(\x0c\"\x95\x03\n\x07Request\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x04mode\x18\x02 \x01(\x0e\x32\x16.ctgapi.v1.RequestMode\x12(\n\x06status\x18\x03 \x01(\x0e\x32\x18.ctgapi.v1.RequestStatus\x12\x0c\n\x04next\x18\x04 \x01(\t\x12\x0c\n\x04note\x18\x05 \x01(\t\x12\x1e\n\x05tasks\x18\x06 \x03(\x0b\x32\x0f.ctgapi.v1.Task\x12\x10\n\x08\x63heckout\x18\x07 \x01(\x0c\x12\x11\n\texclusive\x18\x08 \x01(\x08\x12\x10\n\x08warnings\x18\t \x03(\t\x12\x13\n\x06tokens\x18\n \x01(\x04H\x00\x88\x01\x01\x12\x15\n\x08\x63ost_usd\x18\x0b \x01(\x01H\x01\x88\x01\x01\x12\x1c\n\x14\x63reated_unix_seconds\x18\x0c \x01(\x01\x12\x1f\n\x12\x65nded_unix_seconds\x18\r \x01(\x01H\x02\x88\x01\x01\x12!\n\x06review\x18\x0e \x01(\x0b\x32\x11.ctgapi.v1.ReviewB\t\n\x07_tokensB\x0b\n\t_cost_usdB\x15\n\x13_ended_unix_seconds\";\n\x0cQuickRequest\x12\r\n\x05tasks\x18\x01 \x03(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0e\n\x06\x61\x63\x63\x65ss\x18\x03 \x01(\t\"\xa0\x01\n\x0f\x44\x65legateRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\x12\x13\n\x0brequest_key\x18\x02 \x01(\t\x12\x12\n\x08\x64ocument\x18\x03 \x01(\x0cH\x00\x12(\n\x05quick\x18\x04 \x01(\x0b\x32\x17.ctgapi.v1.QuickRequestH\x00\x12\x0f\n\x07\x64ry_run\x18\x05 \x01(\x08\x42\x06\n\x04work\"7\n\x10\x44\x65legateResponse\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.ctgapi.v1.Request\"j\n\x12StartReviewRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\x12\x13\n\x0brequest_key\x18\x02 \x01(\t\x12\r\n\x05words\x18\x03 \x03(\t\x12\r\n\x05\x62rief\x18\x04 \x01(\x0c\":\n\x13StartReviewResponse\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.ctgapi.v1.Request\"G\n\x11GetRequestRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\x12\x0f\n\x07request\x18\x02 \x01(\t\"9\n\x12GetRequestResponse\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.ctgapi.v1.Request\"-\n\x13ListRequestsRequest\x12\x16\n\x0e\x66inished_limit\x18\x01 \x01(\r\"<\n\x14ListRequestsResponse\x12$\n\x08requests\x18\x01 \x03(\x0b\x32\x12.ctgapi.v1.Request\"I\n\x13WatchRequestRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\x12\x0f\n\x07request\x18\x02 \x01(\t\";\n\x14WatchRequestResponse\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.ctgapi.v1.Request\"V\n\x12StopRequestRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\x12\x0f\n\x07request\x18\x02 \x01(\t\x12\x0c\n\x04task\x18\x03 \x01(\t\":\n\x13StopRequestResponse\x12#\n\x07request\x18\x01 \x01(\x0b\x32\x12.ctgapi.v1.Request*D\n\x0bRequestMode\x12\x1c\n\x18REQUEST_MODE_UNSPECIFIED\x10\x00\x12\x17\n\x13REQUEST_MODE_DIRECT\x10\x01*\xe0\x01\n\rRequestStatus\x12\x1e\n\x1aREQUEST_STATUS_UNSPECIFIED\x10\x00\x12\x1a\n\x16REQUEST_STATUS_PENDING\x10\x01\x12\x1a\n\x16REQUEST_STATUS_RUNNING\x10\x02\x12\"\n\x1eREQUEST_STATUS_NEEDS_ATTENTION\x10\x03\x12\x1c\n\x18REQUEST_STATUS_COMPLETED\x10\x04\x12\x19\n\x15REQUEST_STATUS_FAILED\x10\x05\x12\x1a\n\x16REQUEST_STATUS_ABORTED\x10\x06*\xd9\x01\n\nTaskStatus\x12\x1b\n\x17TASK_STATUS_UNSPECIFIED\x10\x00\x12\x17\n\x13TASK_STATUS_PENDING\x10\x01\x12\x17\n\x13TASK_STATUS_RUNNING\x10\x02\x12\x19\n\x15TASK_STATUS_COMPLETED\x10\x03\x12\x16\n\x12TASK_STATUS_FAILED\x10\x04\x12\x17\n\x13TASK_STATUS_BLOCKED\x10\x05\x12\x17\n\x13TASK_STATUS_STOPPED\x10\x06\x12\x17\n\x13TASK_STATUS_SKIPPED\x10\x07*M\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x10\n\x0cVERDICT_SHIP\x10\x01\x12\x17\n\x13VERDICT_DO_NOT_SHIP\x10\x02\x32\xe0\x03\n\x0eRequestService\x12\x43\n\x08\x44\x65legate\x12\x1a.ctgapi.v1.DelegateRequest\x1a\x1b.ctgapi.v1.DelegateResponse\x12L\n\x0bStartReview\x12\x1d.ctgapi.v1.StartReviewRequest\x1a\x1e.ctgapi.v1.StartReviewResponse\x12I\n\nGetRequest\x12\x1c.ctgapi.v1.GetRequestRequest\x1a\x1d.ctgapi.v1.GetRequestResponse\x12O\n\x0cListRequests\x12\x1e.ctgapi.v1.ListRequestsRequest\x1a\x1f.ctgapi.v1.ListRequestsResponse\x12Q\n\x0cWatchRequest\x12\x1e.ctgapi.v1.WatchRequestRequest\x1a\x1f.ctgapi.v1.WatchRequestResponse0\x01\x12L\n\x0bStopRequest\x12\x1d.ctgapi.v1.StopRequestRequest\x1a\x1e.ctgapi.v1.StopRequestResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ctgapi.v1.requests_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_REQUESTMODE']._serialized_start=2126
-  _globals['_REQUESTMODE']._serialized_end=2194
-  _globals['_REQUESTSTATUS']._serialized_start=2197
-  _globals['_REQUESTSTATUS']._serialized_end=2421
-  _globals['_TASKSTATUS']._serialized_start=2424
-  _globals['_TASKSTATUS']._serialized_end=2641
-  _globals['_VERDICT']._serialized_start=2643
-  _globals['_VERDICT']._serialized_end=2720
+  _globals['_REQUESTMODE']._serialized_start=2149
+  _globals['_REQUESTMODE']._serialized_end=2217
+  _globals['_REQUESTSTATUS']._serialized_start=2220
+  _globals['_REQUESTSTATUS']._serialized_end=2444
+  _globals['_TASKSTATUS']._serialized_start=2447
+  _globals['_TASKSTATUS']._serialized_end=2664
+  _globals['_VERDICT']._serialized_start=2666
+  _globals['_VERDICT']._serialized_end=2743
   _globals['_TASK']._serialized_start=89
   _globals['_TASK']._serialized_end=426
   _globals['_REVIEWFINDING']._serialized_start=428
   _globals['_REVIEWFINDING']._serialized_end=554
   _globals['_REVIEW']._serialized_start=557
-  _globals['_REVIEW']._serialized_end=742
-  _globals['_REQUEST']._serialized_start=745
-  _globals['_REQUEST']._serialized_end=1150
-  _globals['_QUICKREQUEST']._serialized_start=1152
-  _globals['_QUICKREQUEST']._serialized_end=1211
-  _globals['_DELEGATEREQUEST']._serialized_start=1214
-  _globals['_DELEGATEREQUEST']._serialized_end=1374
-  _globals['_DELEGATERESPONSE']._serialized_start=1376
-  _globals['_DELEGATERESPONSE']._serialized_end=1431
-  _globals['_STARTREVIEWREQUEST']._serialized_start=1433
-  _globals['_STARTREVIEWREQUEST']._serialized_end=1539
-  _globals['_STARTREVIEWRESPONSE']._serialized_start=1541
-  _globals['_STARTREVIEWRESPONSE']._serialized_end=1599
-  _globals['_GETREQUESTREQUEST']._serialized_start=1601
-  _globals['_GETREQUESTREQUEST']._serialized_end=1672
-  _globals['_GETREQUESTRESPONSE']._serialized_start=1674
-  _globals['_GETREQUESTRESPONSE']._serialized_end=1731
-  _globals['_LISTREQUESTSREQUEST']._serialized_start=1733
-  _globals['_LISTREQUESTSREQUEST']._serialized_end=1778
-  _globals['_LISTREQUESTSRESPONSE']._serialized_start=1780
-  _globals['_LISTREQUESTSRESPONSE']._serialized_end=1840
-  _globals['_WATCHREQUESTREQUEST']._serialized_start=1842
-  _globals['_WATCHREQUESTREQUEST']._serialized_end=1915
-  _globals['_WATCHREQUESTRESPONSE']._serialized_start=1917
-  _globals['_WATCHREQUESTRESPONSE']._serialized_end=1976
-  _globals['_STOPREQUESTREQUEST']._serialized_start=1978
-  _globals['_STOPREQUESTREQUEST']._serialized_end=2064
-  _globals['_STOPREQUESTRESPONSE']._serialized_start=2066
-  _globals['_STOPREQUESTRESPONSE']._serialized_end=2124
-  _globals['_REQUESTSERVICE']._serialized_start=2723
-  _globals['_REQUESTSERVICE']._serialized_end=3203
+  _globals['_REVIEW']._serialized_end=765
+  _globals['_REQUEST']._serialized_start=768
+  _globals['_REQUEST']._serialized_end=1173
+  _globals['_QUICKREQUEST']._serialized_start=1175
+  _globals['_QUICKREQUEST']._serialized_end=1234
+  _globals['_DELEGATEREQUEST']._serialized_start=1237
+  _globals['_DELEGATEREQUEST']._serialized_end=1397
+  _globals['_DELEGATERESPONSE']._serialized_start=1399
+  _globals['_DELEGATERESPONSE']._serialized_end=1454
+  _globals['_STARTREVIEWREQUEST']._serialized_start=1456
+  _globals['_STARTREVIEWREQUEST']._serialized_end=1562
+  _globals['_STARTREVIEWRESPONSE']._serialized_start=1564
+  _globals['_STARTREVIEWRESPONSE']._serialized_end=1622
+  _globals['_GETREQUESTREQUEST']._serialized_start=1624
+  _globals['_GETREQUESTREQUEST']._serialized_end=1695
+  _globals['_GETREQUESTRESPONSE']._serialized_start=1697
+  _globals['_GETREQUESTRESPONSE']._serialized_end=1754
+  _globals['_LISTREQUESTSREQUEST']._serialized_start=1756
+  _globals['_LISTREQUESTSREQUEST']._serialized_end=1801
+  _globals['_LISTREQUESTSRESPONSE']._serialized_start=1803
+  _globals['_LISTREQUESTSRESPONSE']._serialized_end=1863
+  _globals['_WATCHREQUESTREQUEST']._serialized_start=1865
+  _globals['_WATCHREQUESTREQUEST']._serialized_end=1938
+  _globals['_WATCHREQUESTRESPONSE']._serialized_start=1940
+  _globals['_WATCHREQUESTRESPONSE']._serialized_end=1999
+  _globals['_STOPREQUESTREQUEST']._serialized_start=2001
+  _globals['_STOPREQUESTREQUEST']._serialized_end=2087
+  _globals['_STOPREQUESTRESPONSE']._serialized_start=2089
+  _globals['_STOPREQUESTRESPONSE']._serialized_end=2147
+  _globals['_REQUESTSERVICE']._serialized_start=2746
+  _globals['_REQUESTSERVICE']._serialized_end=3226
 # @@protoc_insertion_point(module_scope)

@@ -233,6 +233,7 @@ class Review(_message.Message):
     REASONS_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
     REUSED_FIELD_NUMBER: _builtins.int
+    UNSHOWN_PATHS_FIELD_NUMBER: _builtins.int
     target: _builtins.str
     """In words, such as "uncommitted changes"."""
     base: _builtins.str
@@ -250,6 +251,10 @@ class Review(_message.Message):
     def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReviewFinding]:
         """Most urgent first."""
 
+    @_builtins.property
+    def unshown_paths(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Binary files, of which the reviewers saw only that they changed."""
+
     def __init__(
         self,
         *,
@@ -261,10 +266,11 @@ class Review(_message.Message):
         reasons: _abc.Iterable[_builtins.str] | None = ...,
         findings: _abc.Iterable[Global___ReviewFinding] | None = ...,
         reused: _builtins.bool = ...,
+        unshown_paths: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "file_count", b"file_count", "findings", b"findings", "reasons", b"reasons", "reused", b"reused", "target", b"target", "tip", b"tip", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "file_count", b"file_count", "findings", b"findings", "reasons", b"reasons", "reused", b"reused", "target", b"target", "tip", b"tip", "unshown_paths", b"unshown_paths", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from ctgapi.errors import INVALID, REFUSED, CtgError, wire_text
 from ctgapi.v1.requests_pb2 import Request, Review, StartReviewRequest, TaskStatus, Verdict
-from ctgd.agents.workers import SESSION_VARIABLES
+from ctgd.agents.workers import is_agent
 from ctgd.delegation import answers, forms, prompts
 from ctgd.delegation.direct import DirectPlan, PlannedTask
 from ctgd.delegation.intake import Intake
@@ -70,10 +70,8 @@ class Reviews:
             plan.tasks.append(PlannedTask(assignment=reviewer, checkout=checkout, text=text, verbatim=True))
         record = planner.record(plan, [_group_name(paths) for paths, _ in change.groups])
         record.review.CopyFrom(_unfinished(subject, change))
-        if focus and not subject.tip and len(request.words) == 1 and " " not in focus:
-            record.warnings.append(
-                f"`{focus}` names no branch or commit, so it is the focus for the uncommitted changes"
-            )
+        if focus and not subject.tip:
+            record.warnings.append(f"no target is named, so this reviews {record.review.target}")
         assert reviewer.role
         identity = subject.base, change.tip, "" if subject.tip else fingerprint, concern, reviewer.role.prompt
         snapshot = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
@@ -94,11 +92,13 @@ class Reviews:
             and (named := await anyio.to_thread.run_sync(target.named, checkout.path, words[0]))
         ):
             return named, 0, " ".join(words[1:])
+        if words and "\0" not in words[0]:
+            await anyio.to_thread.run_sync(target.require_focus, checkout.path, words[0])
         return await anyio.to_thread.run_sync(target.uncommitted, checkout.path), 0, " ".join(words)
 
     async def _admit(self, plan: DirectPlan, record: Request, caller: Caller, snapshot: str, request_key: str) -> Saved:
         intake, name = self.intake, record.review.target
-        by_agent = any(caller.environment.get(variable) for variable in SESSION_VARIABLES)
+        by_agent = is_agent(caller)
         async with intake.lock:
             approvals = "key IN (SELECT key FROM reviews WHERE checkout = ? AND snapshot = ? AND approved) LIMIT 1"
             for approved in await intake.requests.select(approvals, record.checkout, snapshot):
@@ -137,6 +137,12 @@ class Reviews:
         review.verdict = Verdict.VERDICT_SHIP if ship else Verdict.VERDICT_DO_NOT_SHIP
         change = Change()
         change.execute("UPDATE reviews SET approved = ? WHERE key = ?", ship, saved.key)
+        if review.findings:
+            # An overlapping review of the same snapshot may have passed it.
+            change.execute(
+                "UPDATE reviews SET approved = 0 WHERE snapshot = (SELECT snapshot FROM reviews WHERE key = ?)",
+                saved.key,
+            )
         return review, change
 
     async def _movements(self, saved: Saved, binding: Binding) -> list[str]:
@@ -162,7 +168,13 @@ def _concern(focus: str, brief: str) -> str:
 
 def _unfinished(subject: Target, change: Patches) -> Review:
     count = sum(len(paths) for paths, _ in change.groups)
-    return Review(target=wire_text(subject.name), base=subject.base, tip=change.tip, file_count=count)
+    return Review(
+        target=wire_text(subject.name),
+        base=subject.base,
+        tip=change.tip,
+        file_count=count,
+        unshown_paths=change.unshown,
+    )
 
 
 def _group_name(paths: list[bytes]) -> str:

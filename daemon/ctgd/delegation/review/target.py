@@ -1,22 +1,23 @@
 """What is to be reviewed, as exact object ids and patches. It blocks, and writes nothing in the repository."""
 
+import difflib
 import os
+import re
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ctgapi.errors import INVALID, REFUSED, CtgError
 from ctgd.delegation.forms import MAX_TASKS
 from ctgd.git import read
-from ctgd.git.layout import git_directories
-from ctgd.workspace import sources
+from ctgd.git.patches import Difference
+from ctgd.workspace.working_tree import working_tree
 
 MAX_FILES = 2000
 MAX_PATCH_BYTES = 1 << 20
 # What one reviewer can read with care.
 _GROUP_FILES, _GROUP_LINES = 12, 800
 _USUAL_TRUNKS = ("main", "master", "trunk", "develop")
-_DIFF = ("-c", "core.quotePath=false", "diff-tree", "-r", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Target:
 class Patches:
     tip: str
     groups: list[tuple[list[bytes], bytes]]  # paths, and their patch
+    unshown: list[bytes]
 
 
 def uncommitted(top: str) -> Target:
@@ -55,10 +57,25 @@ def named(top: str, word: str) -> Target | None:
         return Target(word, merge_base(top, base, tip) if dots == "..." else base, tip, revisions)
     if word.startswith(":") or not (tip := read.resolve(top, word)):
         return None
-    if word != "HEAD" and any(read.resolve(top, f"refs/{kind}/{word}") for kind in ("heads", "remotes")):
-        return Target(f"the branch {word}", merge_base(top, _trunk_for(top, word), tip), tip, {word: tip})
+    ref = (
+        read.line(top, "rev-parse", "-q", "--verify", "--symbolic-full-name", word) if word not in ("HEAD", "@") else ""
+    )
+    if ref.startswith(("refs/heads/", "refs/remotes/")):
+        branch = ref.split("/", 2)[2]
+        return Target(f"the branch {branch}", merge_base(top, _trunk_for(top, branch), tip), tip, {word: tip})
     parent = read.resolve(top, f"{tip}^") or read.empty_tree(top)
     return Target(f"the commit {tip[:12]}", parent, tip, {word: tip})
+
+
+def require_focus(top: str, word: str) -> None:
+    """A mistyped target must not turn into a focus, and have something else approved in its place."""
+    branches = read.line(top, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads", "refs/remotes").split()
+    close = difflib.get_close_matches(word[:200], branches, n=1, cutoff=0.8)
+    is_path = os.path.lexists(os.path.join(top, word))
+    if not is_path and (close or re.fullmatch(r"#?[0-9]+|(?=.*[0-9])[0-9a-f]{7,64}|\S*[/~^]\S*", word)):
+        hint = "name a pull request as '#N'; to mean a focus, quote it with more words"
+        advice = f"; did you mean `{close[0]}`?" if close else ""
+        raise CtgError(INVALID, f"`{word[:100]}` is no branch, commit or range{advice}", hint)
 
 
 def merge_base(top: str, one: str, other: str) -> str:
@@ -87,25 +104,25 @@ def patches(top: str, target: Target) -> Patches:
         variables: Mapping[str, str] = {}
         tip = target.tip
         if not tip:
-            tip, variables = _working_tree(top, scratch)
-        counts = read.read(top, *_DIFF, "-z", "--no-renames", "--numstat", target.base, tip, variables=variables)
-        rows = [row.split(b"\t", 2) for row in counts.split(b"\0")[:-1]]
-        if not rows:
+            tip, variables = working_tree(top, scratch)
+        difference = Difference(top, target.base, tip, variables)
+        sizes = {path: lines or 1 for path, lines in difference.lines.items()}
+        if not sizes:
             raise CtgError(
                 REFUSED, f"there is nothing to review in {target.name}", "name a branch, a commit or a range"
             )
-        if len(rows) > MAX_FILES:
-            raise _too_large(f"{len(rows)} files")
-        sizes = {path: 1 if added == b"-" else int(added) + int(removed) for added, removed, path in rows}
-        groups = []
+        if len(sizes) > MAX_FILES:
+            raise _too_large(f"{len(sizes)} files")
+        found = Patches(tip, [], [])
         for paths in group(sizes):
             if (lines := sum(sizes[path] for path in paths)) > MAX_PATCH_BYTES // 2:
                 raise _too_large(f"{lines} lines for one reviewer")
-            arguments = (*_DIFF, "-p", "-M", "-U8", target.base, tip, "--", *map(os.fsdecode, paths))
-            if len(patch := read.read(top, *arguments, variables=variables)) > MAX_PATCH_BYTES:
+            patch, unshown = difference.patch(paths)
+            if len(patch) > MAX_PATCH_BYTES:
                 raise _too_large(f"over {MAX_PATCH_BYTES >> 20} MiB for one reviewer")
-            groups.append((paths, patch))
-    return Patches(tip, groups)
+            found.groups.append((paths, patch))
+            found.unshown += unshown
+    return found
 
 
 def _too_large(what: str) -> CtgError:
@@ -123,26 +140,3 @@ def group(sizes: Mapping[bytes, int]) -> list[list[bytes]]:
         groups[min(int((before + weight / 2) / total * count), count - 1)].append(path)
         before += weight
     return [paths for paths in groups if paths]
-
-
-def _working_tree(top: str, scratch: str) -> tuple[str, Mapping[str, str]]:
-    """The working files as a tree, in an index and an object store of its own."""
-    git = git_directories(top)
-    assert git
-    variables = {"GIT_INDEX_FILE": os.path.join(scratch, "index"), "GIT_OBJECT_DIRECTORY": scratch}
-    os.mkdir(os.path.join(scratch, "info"))
-    with open(os.path.join(scratch, "info", "alternates"), "wb") as alternates:
-        alternates.write(os.fsencode(os.path.join(git.common, "objects")))
-
-    def update(*options: str, records: Sequence[bytes]) -> None:
-        stdin = b"".join(record + b"\0" for record in records)
-        read.read(top, "-c", "core.splitIndex=false", "update-index", "-z", *options, stdin=stdin, variables=variables)
-
-    entries = read.read(top, "ls-files", "-z", "--stage", "-t").split(b"\0")[:-1]
-    # Entries come in without their stat data and their flags, so every file is really read.
-    update("--index-info", records=[entry[2:] for entry in entries])
-    sparse = {entry.partition(b"\t")[2] for entry in entries if entry.startswith(b"S")}
-    listed = (path for path in sources.listing(top).split(b"\0")[:-1] if not path.endswith(b"/"))
-    present = [path for path in listed if path not in sparse or os.path.lexists(os.path.join(os.fsencode(top), path))]
-    update("--add", "--remove", "--replace", "--stdin", records=sorted(set(present)))
-    return read.read(top, "write-tree", "--missing-ok", variables=variables).decode().strip(), variables
