@@ -6,7 +6,7 @@ PROTOC = $(BIN)/python -m grpc_tools.protoc -Iprotos \
 	--plugin=protoc-gen-mypy=$(BIN)/protoc-gen-mypy --plugin=protoc-gen-mypy_grpc=$(BIN)/protoc-gen-mypy_grpc \
 	--python_out=$(1) --grpc_python_out=$(1) --mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) protos/ctgapi/v1/*.proto
 
-.PHONY: demo test test-agents streams lint stubs bench
+.PHONY: demo test test-agents streams lint stubs diagrams bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python docs/examples/demo.py
@@ -31,6 +31,9 @@ lint: $(VENV)/.installed-lint
 
 stubs: $(VENV)/.installed-lint
 	$(call PROTOC,protos)
+
+diagrams: $(VENV)/.installed
+	$(BIN)/python -c 'from ctgd.delegation.isolated.tables import page; print(page(), end="")' > docs/isolated-states.md
 
 bench: $(VENV)/.installed
 	$(BIN)/python tests/bench/bench.py

@@ -24,7 +24,7 @@ from ctgapi.v1.common_pb2 import Caller
 from ctgapi.v1.daemon_pb2_grpc import DaemonServiceStub
 from ctgapi.v1.panes_pb2 import Access, Foreground, Output, OutputFormat, Pane, Stream, TerminalSize, Viewer
 from ctgapi.v1.panes_pb2_grpc import PaneServiceStub
-from ctgapi.v1.requests_pb2 import Request
+from ctgapi.v1.requests_pb2 import Action, Removal, Request
 from ctgapi.v1.requests_pb2_grpc import RequestServiceStub
 from ctgapi.v1.workers_pb2_grpc import WorkerServiceStub
 from ctgapi.v1.workspace_pb2_grpc import WorkspaceServiceStub
@@ -327,6 +327,31 @@ class Client:
             caller=self.caller(), request=wire_text(request_id), task=wire_text(task)
         )
         return self._call(RequestServiceStub, requests_pb2.StopRequestResponse, request, None).request
+
+    def act(self, request_id: str, action: Action.ValueType, **fields: Any) -> Request:
+        """Act on an isolated request. The fields are `ActOnRequestRequest`'s; `wait_request` gives the result."""
+        request = requests_pb2.ActOnRequestRequest(
+            caller=self.caller(starts_work=True),
+            request_key=new_key(),
+            request=wire_text(request_id),
+            action=action,
+            **fields,
+        )
+        return self._call(RequestServiceStub, requests_pb2.ActOnRequestResponse, request, None).request
+
+    def diff(self, request_id: str, task: str = "") -> requests_pb2.GetDiffResponse:
+        request = requests_pb2.GetDiffRequest(caller=self.caller(), request=wire_text(request_id), task=wire_text(task))
+        return self._call(RequestServiceStub, requests_pb2.GetDiffResponse, request, None)
+
+    def survey(self, request_ids: Sequence[str] = ()) -> list[Removal]:
+        request = requests_pb2.SurveyWorktreesRequest(caller=self.caller(), requests=map(wire_text, request_ids))
+        return list(self._call(RequestServiceStub, requests_pb2.SurveyWorktreesResponse, request, None).removals)
+
+    def discard(self, request_ids: Sequence[str], removals: Sequence[Removal]) -> list[str]:
+        """Only on a person's word, after showing them the survey. Returns the rescue refs."""
+        caller = self.caller(starts_work=True)
+        request = requests_pb2.DiscardRequest(caller=caller, requests=map(wire_text, request_ids), removals=removals)
+        return list(self._call(RequestServiceStub, requests_pb2.DiscardResponse, request, None).rescue_refs)
 
     def roles(self) -> workers_pb2.ListRolesResponse:
         request = workers_pb2.ListRolesRequest(caller=self.caller(starts_work=True))

@@ -18,6 +18,8 @@ class Config(Document):
     """How long a process has between TERM and KILL."""
     proof: Annotated[Literal["auto", "scan"], AnyCase] = "auto"
     """`scan` uses the best-effort proof even where the kernel offers an exact one."""
+    git_timeout_seconds: float = Field(default=300, gt=0, le=86400)
+    """How long a git command that writes may take, its hooks and signing included."""
     output_limit_mib: int = Field(default=64, ge=1, le=1 << 20)
     """How much of a pane's output is stored. The head and the tail are kept."""
     history_days: float = Field(default=30, gt=0, le=36500)

@@ -4,6 +4,7 @@ import faulthandler
 import logging
 import os
 import signal
+from functools import partial
 
 import anyio
 
@@ -29,6 +30,10 @@ from ctgd.config import ConfigFile, WholeConfig
 from ctgd.delegation import forms
 from ctgd.delegation.direct import DirectRunner
 from ctgd.delegation.intake import Intake
+from ctgd.delegation.isolated.actions import Actions
+from ctgd.delegation.isolated.bench import Services
+from ctgd.delegation.isolated.disposal import Disposal
+from ctgd.delegation.isolated.runner import IsolatedRunner
 from ctgd.delegation.records import Requests
 from ctgd.delegation.review.reviews import Reviews
 from ctgd.delegation.views import Views
@@ -49,6 +54,9 @@ from ctgd.store.store import Change, Store, persistently
 from ctgd.tasks import Tasks
 from ctgd.workspace.admission import Admission
 from ctgd.workspace.fingerprint import Fingerprints
+from ctgd.worktrees import environment
+from ctgd.worktrees.records import Worktrees
+from ctgd.worktrees.workshop import Workshop
 
 log = logging.getLogger(__name__)
 _HOUSEKEEPING_SECONDS = 1
@@ -75,8 +83,12 @@ class Daemon:
         callers = os.path.join(home.state_directory, "callers")
         make_private_directory(callers)
         self._requests = requests = Requests(store, callers, panes.boot_id)
-        views = Views(requests, workers, panes, admission)
-        self._intake = intake = Intake(requests, views, panes, store, admission, config, tasks)
+        self._worktrees = worktrees = Worktrees(store, home.worktrees_directory)
+        panes.adapt = partial(environment.adapt, worktrees)
+        workshop = Workshop(worktrees, panes)
+        isolated = IsolatedRunner(Services(requests, panes, admission, checks, workers, workshop, fingerprints, config))
+        views = Views(requests, workers, panes, admission, isolated)
+        self._intake = intake = Intake(requests, views, panes, store, admission, config, tasks, isolated)
         reviews = Reviews(intake, fingerprints)
         intake.direct = DirectRunner(requests, workers, panes, admission, reviews.conclude)
 
@@ -91,7 +103,7 @@ class Daemon:
                 panes, checks, Overview(panes, admission, fingerprints, checks.records, config), tasks
             ),
             workers_pb2_grpc: WorkerService(panes, config),
-            requests_pb2_grpc: RequestService(intake, reviews, views, tasks),
+            requests_pb2_grpc: RequestService(intake, reviews, Actions(isolated), Disposal(isolated), views, tasks),
         }
         self._listener = Listener(instance.socket, servicers)
 
@@ -102,6 +114,7 @@ class Daemon:
         await self._checks.load()
         await self._panes.load()
         await self._workers.load()
+        await self._worktrees.load()
         await self._requests.load()
         await self._panes.resume()
         self._intake.resume()

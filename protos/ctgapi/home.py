@@ -28,6 +28,7 @@ class Address(NamedTuple):
 class Home(NamedTuple):
     config_directory: str
     state_directory: str
+    worktrees_directory: str
 
     @classmethod
     def locate(cls, environment: Mapping[str, str] = os.environ) -> "Home":
@@ -36,10 +37,11 @@ class Home(NamedTuple):
                 # It would name another daemon in each directory, and those would not exclude each other.
                 raise CtgError(INVALID, f"CTG_HOME is a relative path: {root}", "set CTG_HOME to an absolute path")
             root = os.path.realpath(root)
-            return cls(root, os.path.join(root, "state"))
+            return cls(root, os.path.join(root, "state"), os.path.join(root, "worktrees"))
         import platformdirs
 
-        return cls(platformdirs.user_config_dir("ctg"), os.path.realpath(platformdirs.user_state_dir("ctg")))
+        worktrees = os.path.join(platformdirs.user_data_dir("ctg"), "worktrees")
+        return cls(platformdirs.user_config_dir("ctg"), os.path.realpath(platformdirs.user_state_dir("ctg")), worktrees)
 
     @property
     def config_file(self) -> str:

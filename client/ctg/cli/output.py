@@ -18,9 +18,14 @@ from ctgapi.errors import INVALID, CtgError
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLORS = {
-    **dict.fromkeys(("running", "fresh", "passed", "ok", "held"), "green"),
-    **dict.fromkeys(("queued", "stopping", "stale", "limited", "waiting", "lingering", "abandoned"), "yellow"),
-    **dict.fromkeys(("unproven", "failed", "broken"), "red"),
+    **dict.fromkeys(
+        ("running", "fresh", "passed", "ok", "held", "completed", "ready to integrate", "ready", "promoted"), "green"
+    ),
+    **dict.fromkeys(
+        ("queued", "stopping", "stale", "limited", "waiting", "lingering", "abandoned", "needs attention", "blocked"),
+        "yellow",
+    ),
+    **dict.fromkeys(("unproven", "failed", "broken", "conflict", "validation failed", "orphaned"), "red"),
 }
 
 

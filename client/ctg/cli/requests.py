@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from functools import partial
 from typing import BinaryIO
 
@@ -11,34 +12,36 @@ from ctg.cli import output, reports
 from ctg.cli.session import Session, with_session
 from ctgapi import MAX_DOCUMENT_BYTES
 from ctgapi.errors import INVALID, CtgError
-from ctgapi.v1.requests_pb2 import Request, RequestStatus, Task, TaskStatus, Verdict
+from ctgapi.v1.requests_pb2 import Request, Task, Verdict
 
-_HISTORY_SHOWN = 200
-_OPEN = (TaskStatus.TASK_STATUS_PENDING, TaskStatus.TASK_STATUS_RUNNING)
+_SETTLED = ("completed", "failed", "blocked", "stopped", "skipped", "ready to integrate", "needs attention", "rejected")
 
 
 def chosen_tasks(request: Request, task_id: str) -> list[Task]:
-    tasks = [task for task in request.tasks if not task_id or task.id.lower() == task_id.lower()]
+    """A task is named as `D7.1`, or as `REQUEST.TASK`."""
+    tasks = [t for t in request.tasks if task_id.lower() in ("", t.id.lower(), f"{request.id}.{t.id}")]
     if not tasks:
         raise CtgError(INVALID, f"{request.id} has no task {task_id}", f"see `ctg show {request.id}`")
     return tasks
 
 
-def show_request(session: Session, request: Request, task_id: str = "") -> None:
+def show_request(session: Session, request: Request, task_id: str = "", with_outlook: bool = True) -> None:
     tasks = chosen_tasks(request, task_id)
     if session.as_json:
         return output.emit(request, tasks=[output.plain_data(task) for task in tasks])
-    return reports.details(request, tasks)
+    return reports.details(request, tasks, with_outlook)
 
 
-def wait_for(session: Session, request: Request, task_id: str = "", timeout: float | None = None) -> int:
-    """Follow a request, or one task of it, until it comes to rest. Then show it."""
+def follow(
+    session: Session, request: Request, rests: Callable[[Request], bool] | None = None, timeout: float | None = None
+) -> Request:
+    """Show live progress until a request comes to rest, or the part of it that matters does."""
     try:
         for view in session.client.watch_request(request.id, timeout):
             request = view
-            if task_id and chosen_tasks(request, task_id)[0].status not in _OPEN:
+            if rests and rests(request):
                 break
-            if request.next:
+            if reports.state(request) in ("pending", "running"):
                 session.progress.show_changing(partial(reports.progress, request, session.progress.live))
     except KeyboardInterrupt:
         session.progress.show("")
@@ -47,12 +50,29 @@ def wait_for(session: Session, request: Request, task_id: str = "", timeout: flo
         )
         raise
     session.progress.show("")
-    show_request(session, request, task_id)
+    return request
+
+
+def went_well(request: Request, task_id: str = "") -> bool:
+    """Work that only waits to be landed has gone well."""
+    if request.HasField("review") and not task_id:
+        return request.review.verdict == Verdict.VERDICT_SHIP
+    states = {reports.state(task) for task in chosen_tasks(request, task_id)}
     if task_id:
-        return int(chosen_tasks(request, task_id)[0].status != TaskStatus.TASK_STATUS_COMPLETED)
-    if request.HasField("review"):
-        return int(request.review.verdict != Verdict.VERDICT_SHIP)
-    return int(request.status != RequestStatus.REQUEST_STATUS_COMPLETED)
+        return states <= {"completed", "ready to integrate"}
+    if reports.state(request) != "needs attention":
+        return reports.state(request) == "completed"
+    failed = request.halted or request.paused or (request.generations and request.generations[-1].cause)
+    return not failed and "needs attention" not in states and not request.next.startswith("ctg unlock")
+
+
+def wait_for(session: Session, request: Request, task_id: str = "", timeout: float | None = None) -> int:
+    def task_rests(view: Request) -> bool:
+        return reports.state(chosen_tasks(view, task_id)[0]) in _SETTLED
+
+    request = follow(session, request, task_rests if task_id else None, timeout)
+    show_request(session, request, task_id)
+    return int(not went_well(request, task_id))
 
 
 def _is_a_file(word: str) -> bool:
@@ -82,7 +102,7 @@ def _warn(session: Session, request: Request) -> None:
     "--access", type=click.Choice(["read", "write"], case_sensitive=False), help="Default: as the role needs."
 )
 @click.option("--dry-run", is_flag=True, help="Check the request and show its plan; start nothing.")
-@click.option("--wait", is_flag=True, help="Follow it to its end, and exit 1 unless it completes.")
+@click.option("--wait", is_flag=True, help="Follow it until it rests, and exit 1 if anything failed.")
 @with_session()
 def delegate(session: Session, work: tuple[str, ...], role: str, access: str | None, dry_run: bool, wait: bool) -> int:
     """Hand work to workers, as a request in JSON or YAML, or as one text for each task. Prints the request's id."""
@@ -103,7 +123,7 @@ def delegate(session: Session, work: tuple[str, ...], role: str, access: str | N
         output.emit(request)
     elif request.id:
         output.say(request.id)
-        waiting = f" is {request.note};" if request.note else " has started;"
+        waiting = f" is {request.note};" if request.note.startswith("waiting") else " has started;"
         session.progress.note(f"{request.id}{waiting} `{request.next}` gives its result")
     else:
         reports.plan(request)
@@ -126,27 +146,6 @@ def review(session: Session, words: tuple[str, ...], request_file: BinaryIO | No
         return 0
     _warn(session, request)
     return wait_for(session, request)
-
-
-@click.group()
-def request() -> None:
-    """List requests, and act on one."""
-
-
-@request.command("list")
-@click.option("-a", "--all", "with_finished", is_flag=True, help=f"Add the latest {_HISTORY_SHOWN} finished ones.")
-@with_session()
-def list_requests(session: Session, with_finished: bool) -> None:
-    """List the requests of every checkout."""
-    listing = session.client.requests(finished_limit=_HISTORY_SHOWN if with_finished else 0)
-    if session.as_json:
-        output.emit(listing)
-    elif listing.requests:
-        reports.request_table(listing.requests)
-    else:
-        output.say(
-            "No requests." if with_finished else "No open requests. `ctg request list -a` lists finished ones too."
-        )
 
 
 @click.command()

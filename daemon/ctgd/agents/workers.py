@@ -100,12 +100,12 @@ class Workers:
         for pane_id, terms in await self._store.query(sql):
             self._track(self._panes.live[pane_id], Terms.model_validate_json(terms))
 
-    async def ensure(self, order: Order, caller: Caller) -> str:
+    async def ensure(self, order: Order, get_caller: Callable[[], Caller]) -> str:
         """The pane of this step, started now unless it has been before."""
         if pane_id := await self._panes.of_step(order.step):
             return pane_id
         self._config.read_for_workers()
-        change, assignment = Change(), order.assignment
+        change, assignment, caller = Change(), order.assignment, get_caller()
         pane_id = self._panes.reserve(change)
         environment = {k: v for k, v in caller.environment.items() if k not in SESSION_VARIABLES + _ALSO_DROPPED}
         launch = Launch(order.work, "") if isinstance(order.work, list) else None

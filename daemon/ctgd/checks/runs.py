@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import shlex
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import anyio
 
@@ -19,7 +20,7 @@ from ctgd.keeper import files
 from ctgd.panes import lifecycle
 from ctgd.panes.caller import Caller
 from ctgd.panes.live import LivePane
-from ctgd.panes.plan import MAX_NAME_LENGTH, PANE_ID, PanePlan
+from ctgd.panes.plan import MAX_NAME_LENGTH, PANE_ID, PanePlan, Step
 from ctgd.panes.registry import Draft, Panes
 from ctgd.store.store import Change, Store
 from ctgd.workspace import baseline
@@ -97,7 +98,7 @@ class Checks:
         async with self._starting:
             change, drafts, checks = Change(), list[Draft](), list[Check]()
             for wanted in all_wanted:
-                plan = _plan(wanted, caller, request)
+                plan = _plan_for_client(wanted, caller, request)
                 terms = Terms(wanted.rewrites, wanted.timeout_limit, request.if_stale, _sharing_digest(wanted, plan))
                 if fresh := await self._fresh(wanted.unfinished(), fingerprint):
                     checks.append(fresh)
@@ -110,6 +111,19 @@ class Checks:
             change.remember_reply(request.request_key, [("=" if c.reused else "") + c.id for c in checks])
             await self._panes.admit(drafts, change)
         return checks
+
+    async def run_step(self, step: Step, wanted: Wanted, get_caller: Callable[[], Caller]) -> Check:
+        """Run a check for a request, unless this step has been run before."""
+        if (pane_id := await self._panes.of_step(step)) is None:
+            change = Change()
+            draft = self._draft(replace(_plan(wanted, get_caller()), step=step), change)
+            pane_id = draft.live.id
+            self._add(
+                Run(wanted.unfinished(pane_id), Terms(wanted.rewrites, wanted.timeout_limit, False, pane_id)), change
+            )
+            await self._panes.admit([draft], change)
+        await self._panes.until_ended(pane_id)
+        return await self.records.get(pane_id)
 
     async def _recall(self, reference: str) -> Check:
         check = await self.records.get(reference.removeprefix("="))
@@ -224,19 +238,18 @@ def _select(request: StartChecksRequest, caller: Caller) -> list[Wanted]:
     return [Wanted.named(name, defined[name], checkout) for name in dict.fromkeys(request.names or defined)]
 
 
-def _plan(wanted: Wanted, caller: Caller, request: StartChecksRequest) -> PanePlan:
-    plan = PanePlan(
-        caller,
-        wanted.argv,
-        wanted.directory,
-        wanted.checkout,
-        name=wanted.name,
-        kind=PaneKind.PANE_KIND_CHECK,
-        timeout_seconds=request.timeout_seconds if request.HasField("timeout_seconds") else wanted.timeout_seconds,
-        slot=SLOT,
-        client_id=request.request_key,
-        foreground=Foreground(stdout_pipe=request.stdout_pipe, merge_stderr=request.merge_stderr),
-    )
+def _plan(wanted: Wanted, caller: Caller) -> PanePlan:
+    plan = PanePlan(caller, wanted.argv, wanted.directory, wanted.checkout, wanted.name, PaneKind.PANE_KIND_CHECK)
+    plan.timeout_seconds, plan.slot = wanted.timeout_seconds, SLOT
+    return plan
+
+
+def _plan_for_client(wanted: Wanted, caller: Caller, request: StartChecksRequest) -> PanePlan:
+    plan = _plan(wanted, caller)
+    plan.client_id = request.request_key
+    plan.foreground = Foreground(stdout_pipe=request.stdout_pipe, merge_stderr=request.merge_stderr)
+    if request.HasField("timeout_seconds"):
+        plan.timeout_seconds = request.timeout_seconds
     plan.validate()
     return plan
 

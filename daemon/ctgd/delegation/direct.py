@@ -113,7 +113,7 @@ class DirectRunner:
         try:
             if pane_id is None:
                 order = await anyio.to_thread.run_sync(_order, saved.record, plan, index, step)
-                pane_id = await self.workers.ensure(order, self.requests.require_caller(saved.key))
+                pane_id = await self.workers.ensure(order, partial(self.requests.require_caller, saved.key))
         except CtgError as error:
             cause = wire_text("; ".join([error.message, *error.details]))
             return await set_fields(cause, status=TaskStatus.TASK_STATUS_FAILED, cause=cause)

@@ -1,12 +1,14 @@
 """The request documents that people and agents write."""
 
+import graphlib
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ctgapi import MAX_DOCUMENT_BYTES
 from ctgapi.errors import INVALID, CtgError
-from ctgd.documents import AnyCase, Document, Line, Text, closest, decode, parse_data, spelling, validate
+from ctgd.documents import AnyCase, Document, Line, Text, closest, decode, parse_data, spelling, suggestion, validate
 from ctgd.worker_config import ModelClass, Word
 from ctgd.workspace.globs import RelativeGlob
 
@@ -111,7 +113,94 @@ class Chain(DirectOptions):
     repo: RelativeGlob | None = None
 
 
-Form = Single | Parallel | Chain
+def _identifier(text: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", text) or len(text) > 80 or re.fullmatch(r"[dp][0-9]+", text):
+        raise ValueError(
+            f"`{text[:90]}` must be up to 80 lower-case letters, digits and dashes, and unlike `p7` or `d7`"
+        )
+    return text
+
+
+Id = Annotated[str, AfterValidator(_identifier)]
+Ids = Annotated[list[Id], Field(max_length=MAX_TASKS)]
+Brief = Annotated[Prose, Field(max_length=32_000), AfterValidator(str.strip)]
+Commands = Annotated[list[Command], Field(max_length=32)]
+
+
+class Judgment(Performer):
+    """A reader's verdict on the exact patch. Only the answer PASS passes."""
+
+    criterion: Brief
+
+    @model_validator(mode="after")
+    def _has_a_role(self) -> Self:
+        if self.run or not self.role:
+            raise ValueError("a judgment needs a `role`; a command belongs among the checks")
+        return self
+
+
+class GraphTask(Performer):
+    id: Id
+    kind: Annotated[Literal["text", "changeset"], AnyCase]
+    requirements: Brief | None = None
+    deliverable: Brief | None = None
+    depends_on: Ids = Field(default=[], alias="dependsOn")
+    """It starts when these are answered, or staged; it then sees the staged work."""
+    context_from: Ids = Field(default=[], alias="contextFrom")
+    """Text tasks whose answers it gets. In the arguments of `run`, `{previous}` stands for them."""
+    checks: Commands | None = None
+    judgment: Judgment | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        self.require_one({"requirements": self.requirements, "deliverable": self.deliverable})
+        if self.kind == "changeset" and not self.checks:
+            raise ValueError("a changeset needs at least one entry in `checks`")
+        if self.kind == "text" and (self.checks or self.judgment):
+            raise ValueError("`checks` and `judgment` apply only to a changeset")
+        return self
+
+
+class Isolated(Document):
+    """Tasks in worktrees of their own, whose work reaches the checkout only after validation."""
+
+    mode: Annotated[Literal["isolated"], AnyCase]
+    id: Id
+    goal: Brief
+    tasks: Annotated[list[GraphTask], Field(min_length=1, max_length=MAX_TASKS)]
+    final_checks: Commands = Field(default=[], alias="finalChecks")
+    """Run on the combined work, after the project's suite."""
+    final_judgment: Judgment | None = Field(default=None, alias="finalJudgment")
+    allow_suite_change: Flag = Field(default=False, alias="allowSuiteChange")
+    repo: RelativeGlob | None = None
+    dry_run: Flag = Field(default=False, alias="dryRun")
+
+    @model_validator(mode="after")
+    def _is_a_graph(self) -> Self:
+        kinds: dict[str, str] = {}
+        for index, task in enumerate(self.tasks):
+            if task.id in kinds:
+                raise ValueError(f"tasks[{index}].id: `{task.id}` is used twice")
+            kinds[task.id] = task.kind
+        for index, task in enumerate(self.tasks):
+            needs = [*task.depends_on, *task.context_from]
+            for need in needs:
+                place = f"tasks[{index}].{'dependsOn' if need in task.depends_on else 'contextFrom'}"
+                if need not in kinds:
+                    raise ValueError(f"{place}: there is no task `{need}`; {suggestion(need, kinds)}")
+                if needs.count(need) > 1:
+                    raise ValueError(f"{place}: `{need}` is named twice; `contextFrom` already implies `dependsOn`")
+                if need in task.context_from and kinds[need] != "text":
+                    raise ValueError(f"{place}: `{need}` is not a text task")
+        try:
+            graphlib.TopologicalSorter({t.id: [*t.depends_on, *t.context_from] for t in self.tasks}).prepare()
+        except graphlib.CycleError as error:
+            raise ValueError(f"the tasks form a cycle: {' -> '.join(reversed(error.args[1]))}") from None
+        return self
+
+
+Direct = Single | Parallel | Chain
+Form = Direct | Isolated
 
 
 def read_form(document: bytes) -> Form:
@@ -125,6 +214,9 @@ def validate_form(data: Any) -> Form:
     if data is None:
         raise CtgError(INVALID, f"{SOURCE} is empty", HINT)
     keys = {spelling(str(key)) for key in data} if isinstance(data, dict) else set()
+    mode = next((str(value) for key, value in data.items() if spelling(key) == "mode"), "") if keys else ""
+    if closest(mode, ("direct", "isolated")) == "isolated" or (not mode and "goal" in keys):
+        return validate(Isolated, data, SOURCE, HINT)
     shapes = [key for key in ("tasks", "chain") if key in keys] + [
         key for key in ("role", "run", "task") if key in keys
     ][:1]

@@ -6,24 +6,31 @@ from functools import partial
 
 import anyio
 
-from ctgapi.errors import INVALID, NOT_FOUND, REFUSED, CtgError
+from ctgapi.errors import INVALID, REFUSED, CtgError
 from ctgapi.v1 import common_pb2
-from ctgapi.v1.requests_pb2 import DelegateRequest, Request, Task
+from ctgapi.v1.requests_pb2 import DelegateRequest, Request, RequestMode, RequestStatus, Task
 from ctgd.agents.desk import catalog_of
 from ctgd.agents.routing import adapter_for
 from ctgd.config import ConfigFile
 from ctgd.delegation import forms
 from ctgd.delegation.direct import OPEN, DirectPlan, DirectRunner, PlannedTask
+from ctgd.delegation.isolated import machine, outlook
+from ctgd.delegation.isolated.machine import find_task
+from ctgd.delegation.isolated.plan import IsolatedPlan
+from ctgd.delegation.isolated.planning import plan_request
+from ctgd.delegation.isolated.runner import IsolatedRunner
+from ctgd.delegation.isolated.tables import BUSY_TASKS
 from ctgd.delegation.planning import Planner, at_field
 from ctgd.delegation.records import Requests, Saved
 from ctgd.delegation.views import Views
-from ctgd.documents import suggestion
 from ctgd.panes.caller import Caller
 from ctgd.panes.registry import Panes
 from ctgd.store.store import Change, Store
 from ctgd.tasks import Tasks
 from ctgd.workspace.admission import Admission
 from ctgd.workspace.rules import Claim
+
+_DRY_RUN = "a dry run: nothing was started"
 
 
 @dataclass
@@ -35,13 +42,15 @@ class Intake:
     admission: Admission
     config: ConfigFile
     tasks: Tasks
+    isolated: IsolatedRunner
     direct: DirectRunner = field(init=False)
     # Makes a look at earlier requests and the admission that relies on it one step.
     lock: anyio.Lock = field(default_factory=anyio.Lock)
 
     def resume(self) -> None:
         for saved in self.requests.unfinished.values():
-            self.tasks.spawn(partial(self.direct.run, saved))
+            runner = self.isolated if saved.record.mode == RequestMode.REQUEST_MODE_ISOLATED else self.direct
+            self.tasks.spawn(partial(runner.run, saved))
 
     async def planner(self, caller: common_pb2.Caller) -> Planner:
         self.panes.refuse_workers(caller, "start other workers")
@@ -56,6 +65,11 @@ class Intake:
             form = planner.quick_form(request.quick)
         else:
             form = await anyio.to_thread.run_sync(forms.read_form, request.document)
+        if isinstance(form, forms.Isolated):
+            graph, record = await anyio.to_thread.run_sync(plan_request, planner, form)
+            return await self.admit_isolated(
+                graph, record, planner.caller, request.request_key, request.dry_run or form.dry_run
+            )
         plan, record, entries = await anyio.to_thread.run_sync(planner.direct, form)
         record.warnings.extend(self.config.worker_faults())
         references = [(entry.continue_from or "").upper() for entry in entries]
@@ -68,7 +82,7 @@ class Intake:
                         await self._continue(reference, plan.tasks[index], planner.caller)
             if request.dry_run or form.dry_run:
                 _number(record, plan, "")
-                record.note = "a dry run: nothing was started"
+                record.note = _DRY_RUN
                 return Saved("", record, "")
             change = Change()
             saved = self.draft(plan, record, change, request.request_key)
@@ -78,6 +92,28 @@ class Intake:
                         "INSERT OR REPLACE INTO continuations VALUES (?, ?, ?)", reference, task.id, saved.key
                     )
             await self.admit(saved, plan, planner.caller, change)
+        return saved
+
+    async def admit_isolated(
+        self, plan: IsolatedPlan, record: Request, caller: Caller, request_key: str, dry_run: bool = False
+    ) -> Saved:
+        if caller.pane and caller.pane.read_only_paths:
+            raise CtgError(REFUSED, f"{caller.pane.id} has read access", "delegate from outside that pane")
+        record.warnings.extend(self.config.worker_faults())
+        async with self.lock:
+            if await self.requests.select("id = ? AND repository = ?", record.id, record.repository):
+                hint = f"choose another id, or see `ctg show {record.id}`"
+                raise CtgError(INVALID, f"id: this repository already has a request `{record.id}`", hint)
+            if dry_run:
+                record.id, record.note, record.status = "", _DRY_RUN, RequestStatus.REQUEST_STATUS_PENDING
+                return Saved("", record, "")
+            change = Change()
+            outlook.settle(record)
+            saved = Saved(self.requests.new_key("R", change), record, plan.model_dump_json())
+            self.requests.add(saved, change, record.repository)
+            change.remember_reply(request_key, [saved.key])
+            change.then(lambda: self.tasks.spawn(partial(self.isolated.run, saved)))
+            await self._commit(saved, caller, change, [])
         return saved
 
     def draft(self, plan: DirectPlan, record: Request, change: Change, request_key: str) -> Saved:
@@ -91,9 +127,12 @@ class Intake:
 
     async def admit(self, saved: Saved, plan: DirectPlan, caller: Caller, change: Change) -> None:
         claim = Claim(saved.key, saved.record.tasks[0].name, plan.held_checkouts, inside=plan.inside)
+        await self._commit(saved, caller, change, [claim] if claim.checkouts else [])
+
+    async def _commit(self, saved: Saved, caller: Caller, change: Change, claims: list[Claim]) -> None:
         self.requests.keep_caller(saved.key, caller)
         try:
-            await (self.admission.request([claim], change) if claim.checkouts else self.store.commit(change))
+            await (self.admission.request(claims, change) if claims else self.store.commit(change))
         except CtgError:
             self.requests.drop_caller(saved.key)
             raise
@@ -133,6 +172,12 @@ class Intake:
         chosen = [find_task(saved.record, task_id).id] if task_id else [task.id for task in saved.record.tasks]
         if saved.finished:
             return
+        if saved.record.mode == RequestMode.REQUEST_MODE_ISOLATED:
+            await self.isolated.save(saved, partial(machine.pause, task_id=task_id), f"stop {task_id or 'all'}")
+            await self.views.until(
+                saved, lambda view: bool(task_id) and find_task(view, task_id).status not in BUSY_TASKS
+            )
+            return
 
         def ask(record: Request) -> None:
             for task in record.tasks:
@@ -147,14 +192,6 @@ class Intake:
             await self.views.until(saved, lambda view: not running or find_task(view, task_id).status not in OPEN)
         else:
             await self.views.until(saved, lambda _: False)
-
-
-def find_task(record: Request, task_id: str) -> Task:
-    for task in record.tasks:
-        if task.id.lower() == task_id.lower():
-            return task
-    advice = suggestion(task_id, [task.id for task in record.tasks])
-    raise CtgError(NOT_FOUND, f"{record.id} has no task `{task_id[:60]}`; {advice}", f"see `ctg show {record.id}`")
 
 
 def _number(record: Request, plan: DirectPlan, key: str) -> None:

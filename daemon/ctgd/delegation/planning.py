@@ -69,7 +69,7 @@ class Planner:
             role, writes, self.settings, checkout.path, environment, who.model_class, who.agent, who.model
         )
 
-    def direct(self, form: forms.Form) -> tuple[DirectPlan, Request, list[forms.Entry]]:
+    def direct(self, form: forms.Direct) -> tuple[DirectPlan, Request, list[forms.Entry]]:
         match form:
             case forms.Parallel():
                 field, entries = "tasks", form.tasks

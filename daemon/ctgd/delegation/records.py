@@ -17,6 +17,7 @@ from ctgd.store.store import Change, Store, persistently
 from ctgd.tasks import Changes
 
 Edit = Callable[[Request], object]
+Commit = Callable[[Change], Awaitable[None]]
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Saved:
 class Requests:
     def __init__(self, store: Store, directory: str, boot_id: str) -> None:
         self.unfinished: dict[str, Saved] = {}
-        self._store, self._directory, self._boot_id = store, directory, boot_id
+        self.store, self._directory, self._boot_id = store, directory, boot_id
 
     async def load(self) -> None:
         self.unfinished = {
@@ -54,7 +55,7 @@ class Requests:
                 self.drop_caller(key)
 
     async def select(self, condition: str, *parameters: object) -> list[Saved]:
-        rows = await self._store.query(f"SELECT key, request, plan FROM requests WHERE {condition}", *parameters)
+        rows = await self.store.query(f"SELECT key, request, plan FROM requests WHERE {condition}", *parameters)
         return [self.unfinished.get(key) or Saved(key, Request.FromString(blob), plan) for key, blob, plan in rows]
 
     async def get(self, key: str) -> Saved:
@@ -63,7 +64,7 @@ class Requests:
         raise CtgError(NOT_FOUND, f"there is no request {key[:60]}", "`ctg request list -a` lists them")
 
     def new_key(self, prefix: str, change: Change) -> str:
-        return f"{prefix}{self._store.next_number('request', change)}"
+        return f"{prefix}{self.store.next_number('request', change)}"
 
     def add(self, saved: Saved, change: Change, repository: bytes = b"") -> None:
         record = saved.record
@@ -75,9 +76,7 @@ class Requests:
         change.event(EventKind.EVENT_KIND_REQUEST_CREATED, record.id, ", ".join(task.name for task in record.tasks))
         change.then(lambda: self.unfinished.update({saved.key: saved}))
 
-    async def update(
-        self, saved: Saved, edit: Edit, summary: str, commit: Callable[[Change], Awaitable[None]] | None = None
-    ) -> None:
+    async def update(self, saved: Saved, edit: Edit, summary: str, commit: Commit | None = None) -> None:
         """Apply an edit to a copy, save that, and only then show it. `commit` may add to the transaction."""
 
         async def save() -> None:
@@ -86,7 +85,7 @@ class Requests:
                 record.CopyFrom(saved.record)
                 edit(record)
                 if record != saved.record:
-                    await (commit or self._store.commit)(self._saving(saved, record, summary))
+                    await (commit or self.store.commit)(self._saving(saved, record, summary))
 
         await persistently(save, saved.report_trouble)
 

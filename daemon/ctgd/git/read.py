@@ -65,10 +65,9 @@ def line(directory: str, *arguments: str) -> str:
 
 
 def resolve(top: str, revision: str, kind: str = "commit") -> str:
-    """An object's id, or nothing."""
-    return os.fsdecode(
-        read(top, "rev-parse", "-q", "--verify", "--end-of-options", f"{revision}^{{{kind}}}", success=(0, 1, 128))
-    ).strip()
+    """An object's id, or nothing. With no kind, it may be of any."""
+    name = f"{revision}^{{{kind}}}" if kind else revision
+    return read(top, "rev-parse", "-q", "--verify", "--end-of-options", name, success=(0, 1, 128)).decode().strip()
 
 
 def head(top: str) -> str:

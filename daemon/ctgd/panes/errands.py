@@ -1,14 +1,15 @@
 """Programs that the daemon runs for its own purposes. They get a pane too, so there is one lifecycle."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import anyio
 
 from ctgapi.v1.panes_pb2 import EndReason, Pane, PaneKind
 from ctgd.keeper import spool
 from ctgd.panes import lifecycle
-from ctgd.panes.plan import PanePlan
+from ctgd.panes.plan import PanePlan, Step
 from ctgd.panes.registry import Panes
 from ctgd.store.store import Change
 
@@ -36,12 +37,11 @@ class Ran:
         return [line[:300] for line in lines] or [lifecycle.summary(self.pane)]
 
 
-async def run_errand(panes: Panes, plan: PanePlan) -> Ran:
+async def run_errand(panes: Panes, step: Step, make_plan: Callable[[], PanePlan]) -> Ran:
     """Run it to its proved end. If its step has a pane already, that one's result stands."""
-    pane_id = await panes.of_step(plan.step) if plan.step else None
-    if pane_id is None:
-        change, plan.kind = Change(), PaneKind.PANE_KIND_ERRAND
-        draft = panes.draft(plan, change)
+    if (pane_id := await panes.of_step(step)) is None:
+        change = Change()
+        draft = panes.draft(replace(make_plan(), kind=PaneKind.PANE_KIND_ERRAND, step=step), change)
         await panes.admit([draft], change)
         pane_id = draft.live.id
     pane = await panes.until_ended(pane_id)

@@ -34,6 +34,7 @@ class LivePane:
         self.status: Status | None = None
         # Why the daemon cannot get on with it just now.
         self.trouble = ""
+        self.on_move: Callable[[], None] = lambda: None
         self.stop_asked = False
         self.interrupt = False
         self.vouched = False
@@ -76,6 +77,7 @@ class LivePane:
         def apply() -> None:
             self.record = record
             self.report_trouble("")
+            self.on_move()
 
         change.then(apply)
         return change

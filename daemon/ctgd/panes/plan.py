@@ -27,6 +27,7 @@ _MAX_TERMINAL_SIDE = 2000
 class Step(NamedTuple):
     """One step of a request. It has at most one pane, however often it is asked for."""
 
+    # Empty for work that belongs to no request. Each such step gets a pane of its own.
     owner: str
     name: str
     # The holds that it runs under.
@@ -57,8 +58,11 @@ class PanePlan:
     agent: str = ""
     tools: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.environment = self.caller.environment
+
     def validate(self) -> None:
-        validate_command(self.argv, self.caller.environment)
+        validate_command(self.argv, self.environment)
         validate_timeout(self.timeout_seconds)
         if self.access not in (WRITE, READ, UNLOCKED):
             raise CtgError(INVALID, f"unknown access {self.access}", "use write, read or unlocked")
@@ -137,12 +141,13 @@ class PanePlan:
             stdin=Stdin.STDIN_UNSPECIFIED if foreground is None else foreground.stdin,
             boot_id=boot_id,
             worker_id=pane_id if self.kind == PaneKind.PANE_KIND_WORKER else parent.worker_id if parent else "",
+            owner=self.step.owner if self.step else "",
             agent=self.agent,
             tools=self.tools,
         )
 
     def spec(self, record: Pane, token: str, config: Config) -> Spec:
-        environment = self.caller.environment | {"CTG_PANE": record.id, TOKEN_VARIABLE: token}
+        environment = self.environment | {"CTG_PANE": record.id, TOKEN_VARIABLE: token}
         if self.step or self.directory != self.caller.directory:
             environment["PWD"] = self.directory
         if self.terminal:

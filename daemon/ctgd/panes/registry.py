@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -46,7 +46,10 @@ class Panes:
         self.live: dict[str, LivePane] = {}
         self.presence = Presence()
         self.stewards: dict[int, Steward] = {}
-        self.ended = Changes()
+        # `moved` fires at every change of any pane's state.
+        self.started, self.ended, self.moved = Changes(), Changes(), Changes()
+        # Lets an upper layer fit a plan to the checkout that it runs in.
+        self.adapt: Callable[[PanePlan], None] = lambda _: None
         self.boot_id = processes.boot_id()
         self._directory, self._store, self._admission = home.panes_directory, store, admission
         self._config, self._tasks = config, tasks
@@ -123,19 +126,26 @@ class Panes:
         rows = await self._store.query("SELECT id FROM panes WHERE owner = ? AND step = ?", step.owner, step.name)
         return rows[0][0] if rows else None
 
+    async def of_job(self, owner: str, prefix: str) -> list[LivePane]:
+        """The live panes of a request's steps whose names begin with the prefix; with none, of all its steps."""
+        sql = "SELECT id, step FROM panes WHERE owner = ? AND ended_unix_seconds IS NULL"
+        rows = await self._store.query(sql, owner)
+        return [self.live[i] for i, step in rows if i in self.live and (not prefix or step.startswith(f"{prefix}/"))]
+
     def draft(self, plan: PanePlan, change: Change, reserved_id: str = "") -> Draft:
         """Check a plan, give it an id, and add its record to `change`."""
         plan.validate()
+        self.adapt(plan)
         # A program in the checkout may be what the present holder is building.
         in_the_making = "/" in plan.argv[0] and plan.checkout and self._admission.describe(plan.checkout)
         if not in_the_making:
-            require_program(plan.argv[0], plan.directory, plan.caller.environment)
+            require_program(plan.argv[0], plan.directory, plan.environment)
         record = plan.record(reserved_id or self.reserve(change), self.boot_id)
         live = LivePane(record, secrets.token_hex(16), self.directory_of(record.id), new=True)
         change.execute(
             "INSERT INTO panes (number, id, name, checkout, token, pane, owner, step) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             *(int(record.id[1:]), record.id, record.name, record.checkout, live.token, record.SerializeToString()),
-            *(plan.step[:2] if plan.step else (None, None)),
+            *(plan.step[:2] if plan.step and plan.step.owner else (None, None)),
         )
         change.event(lifecycle.EVENTS[record.state], record.id, lifecycle.summary(record))
         change.then(lambda: self._supervise(live))
@@ -179,6 +189,8 @@ class Panes:
 
     def _supervise(self, live: LivePane) -> None:
         self.live[live.id] = live
+        self.started.notify()
+        live.on_move = self.moved.notify
         self._tasks.spawn(Supervisor(live, self._around).run)
         for client in live.record.clients:
             self.watch_client(live, client)

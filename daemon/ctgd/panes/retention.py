@@ -71,7 +71,8 @@ class Retention:
             await anyio.to_thread.run_sync(shutil.rmtree, self._panes.directory_of(pane_id), True)
         change.execute(
             "DELETE FROM requests WHERE finished_unix_seconds < ?"
-            " AND NOT EXISTS (SELECT 1 FROM panes WHERE owner = key)",
+            " AND NOT EXISTS (SELECT 1 FROM panes WHERE owner = key)"
+            " AND NOT EXISTS (SELECT 1 FROM worktrees WHERE owner = key)",
             cutoff,
         )
         change.execute(

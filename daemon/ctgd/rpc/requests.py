@@ -1,7 +1,12 @@
 from dataclasses import dataclass
 
+import anyio
+
 from ctgapi.v1 import requests_pb2 as api
 from ctgd.delegation.intake import Intake
+from ctgd.delegation.isolated import diffs
+from ctgd.delegation.isolated.actions import Actions
+from ctgd.delegation.isolated.disposal import Disposal
 from ctgd.delegation.review.reviews import Reviews
 from ctgd.delegation.views import Views
 from ctgd.rpc.boundary import Context, rpc
@@ -12,6 +17,8 @@ from ctgd.tasks import Tasks
 class RequestService:
     intake: Intake
     reviews: Reviews
+    actions: Actions
+    disposal: Disposal
     views: Views
     tasks: Tasks
 
@@ -43,3 +50,27 @@ class RequestService:
         found = await self.views.find(request.request, request.caller)
         await self.tasks.complete(lambda: self.intake.stop(found, request.task, request.caller))
         return api.StopRequestResponse(request=self.views.of(found))
+
+    @rpc
+    async def ActOnRequest(self, request: api.ActOnRequestRequest, context: Context) -> api.ActOnRequestResponse:
+        found = await self.views.find(request.request, request.caller)
+        await self.tasks.complete(lambda: self.actions.act(found, request), request.request_key)
+        return api.ActOnRequestResponse(request=self.views.of(found))
+
+    @rpc
+    async def GetDiff(self, request: api.GetDiffRequest, context: Context) -> api.GetDiffResponse:
+        found = await self.views.find(request.request, request.caller)
+        return await anyio.to_thread.run_sync(diffs.diff, found.record, request.task)
+
+    @rpc
+    async def SurveyWorktrees(
+        self, request: api.SurveyWorktreesRequest, context: Context
+    ) -> api.SurveyWorktreesResponse:
+        owners = [await self.views.find(name, request.caller) for name in request.requests]
+        return api.SurveyWorktreesResponse(removals=await self.disposal.survey(owners, request.caller))
+
+    @rpc
+    async def Discard(self, request: api.DiscardRequest, context: Context) -> api.DiscardResponse:
+        owners = [await self.views.find(name, request.caller) for name in request.requests]
+        refs = await self.tasks.complete(lambda: self.disposal.remove(owners, list(request.removals), request.caller))
+        return api.DiscardResponse(rescue_refs=refs)

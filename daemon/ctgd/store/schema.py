@@ -65,6 +65,15 @@ MIGRATIONS = (
         request BLOB NOT NULL,
         UNIQUE (id, repository)
     );
+    CREATE TABLE worktrees (
+        path BLOB PRIMARY KEY,
+        repository BLOB NOT NULL,
+        main BLOB NOT NULL,
+        branch BLOB NOT NULL,
+        owner TEXT NOT NULL,
+        name TEXT NOT NULL,
+        port INTEGER NOT NULL UNIQUE
+    );
     CREATE TABLE continuations (
         reference TEXT PRIMARY KEY,
         successor TEXT NOT NULL,

@@ -42,6 +42,8 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     EVENT_KIND_REQUEST_CREATED: _EventKind.ValueType  # 12
     EVENT_KIND_REQUEST_UPDATED: _EventKind.ValueType  # 13
     EVENT_KIND_REQUEST_FINISHED: _EventKind.ValueType  # 14
+    EVENT_KIND_WORKTREE_ADDED: _EventKind.ValueType  # 15
+    EVENT_KIND_WORKTREE_REMOVED: _EventKind.ValueType  # 16
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper): ...
 
@@ -61,6 +63,8 @@ EVENT_KIND_HISTORY_TRIMMED: EventKind.ValueType  # 11
 EVENT_KIND_REQUEST_CREATED: EventKind.ValueType  # 12
 EVENT_KIND_REQUEST_UPDATED: EventKind.ValueType  # 13
 EVENT_KIND_REQUEST_FINISHED: EventKind.ValueType  # 14
+EVENT_KIND_WORKTREE_ADDED: EventKind.ValueType  # 15
+EVENT_KIND_WORKTREE_REMOVED: EventKind.ValueType  # 16
 Global___EventKind: _TypeAlias = EventKind  # noqa: Y015
 
 class _Health:

@@ -30,12 +30,16 @@ class _RequestModeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RequestMo
     REQUEST_MODE_UNSPECIFIED: _RequestMode.ValueType  # 0
     REQUEST_MODE_DIRECT: _RequestMode.ValueType  # 1
     """Workers share the caller's checkout."""
+    REQUEST_MODE_ISOLATED: _RequestMode.ValueType  # 2
+    """Each task has a worktree, and only validated work reaches the caller's checkout."""
 
 class RequestMode(_RequestMode, metaclass=_RequestModeEnumTypeWrapper): ...
 
 REQUEST_MODE_UNSPECIFIED: RequestMode.ValueType  # 0
 REQUEST_MODE_DIRECT: RequestMode.ValueType  # 1
 """Workers share the caller's checkout."""
+REQUEST_MODE_ISOLATED: RequestMode.ValueType  # 2
+"""Each task has a worktree, and only validated work reaches the caller's checkout."""
 Global___RequestMode: _TypeAlias = RequestMode  # noqa: Y015
 
 class _RequestStatus:
@@ -52,6 +56,8 @@ class _RequestStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Request
     REQUEST_STATUS_COMPLETED: _RequestStatus.ValueType  # 4
     REQUEST_STATUS_FAILED: _RequestStatus.ValueType  # 5
     REQUEST_STATUS_ABORTED: _RequestStatus.ValueType  # 6
+    REQUEST_STATUS_FINAL_FAILED: _RequestStatus.ValueType  # 7
+    """A graph of text tasks failed its final checks or judgment."""
 
 class RequestStatus(_RequestStatus, metaclass=_RequestStatusEnumTypeWrapper): ...
 
@@ -63,6 +69,8 @@ REQUEST_STATUS_NEEDS_ATTENTION: RequestStatus.ValueType  # 3
 REQUEST_STATUS_COMPLETED: RequestStatus.ValueType  # 4
 REQUEST_STATUS_FAILED: RequestStatus.ValueType  # 5
 REQUEST_STATUS_ABORTED: RequestStatus.ValueType  # 6
+REQUEST_STATUS_FINAL_FAILED: RequestStatus.ValueType  # 7
+"""A graph of text tasks failed its final checks or judgment."""
 Global___RequestStatus: _TypeAlias = RequestStatus  # noqa: Y015
 
 class _TaskStatus:
@@ -80,6 +88,13 @@ class _TaskStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskStatus
     TASK_STATUS_STOPPED: _TaskStatus.ValueType  # 6
     TASK_STATUS_SKIPPED: _TaskStatus.ValueType  # 7
     """It never started, because of what happened before it."""
+    TASK_STATUS_ALLOCATING: _TaskStatus.ValueType  # 8
+    """The tasks of an isolated request have these, besides PENDING and COMPLETED."""
+    TASK_STATUS_WORKING: _TaskStatus.ValueType  # 9
+    TASK_STATUS_CHECKING: _TaskStatus.ValueType  # 10
+    TASK_STATUS_READY_TO_INTEGRATE: _TaskStatus.ValueType  # 11
+    TASK_STATUS_NEEDS_ATTENTION: _TaskStatus.ValueType  # 12
+    TASK_STATUS_REJECTED: _TaskStatus.ValueType  # 13
 
 class TaskStatus(_TaskStatus, metaclass=_TaskStatusEnumTypeWrapper): ...
 
@@ -92,7 +107,70 @@ TASK_STATUS_BLOCKED: TaskStatus.ValueType  # 5
 TASK_STATUS_STOPPED: TaskStatus.ValueType  # 6
 TASK_STATUS_SKIPPED: TaskStatus.ValueType  # 7
 """It never started, because of what happened before it."""
+TASK_STATUS_ALLOCATING: TaskStatus.ValueType  # 8
+"""The tasks of an isolated request have these, besides PENDING and COMPLETED."""
+TASK_STATUS_WORKING: TaskStatus.ValueType  # 9
+TASK_STATUS_CHECKING: TaskStatus.ValueType  # 10
+TASK_STATUS_READY_TO_INTEGRATE: TaskStatus.ValueType  # 11
+TASK_STATUS_NEEDS_ATTENTION: TaskStatus.ValueType  # 12
+TASK_STATUS_REJECTED: TaskStatus.ValueType  # 13
 Global___TaskStatus: _TypeAlias = TaskStatus  # noqa: Y015
+
+class _TaskKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _TaskKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    TASK_KIND_UNSPECIFIED: _TaskKind.ValueType  # 0
+    TASK_KIND_TEXT: _TaskKind.ValueType  # 1
+    TASK_KIND_CHANGESET: _TaskKind.ValueType  # 2
+
+class TaskKind(_TaskKind, metaclass=_TaskKindEnumTypeWrapper): ...
+
+TASK_KIND_UNSPECIFIED: TaskKind.ValueType  # 0
+TASK_KIND_TEXT: TaskKind.ValueType  # 1
+TASK_KIND_CHANGESET: TaskKind.ValueType  # 2
+Global___TaskKind: _TypeAlias = TaskKind  # noqa: Y015
+
+class _GenerationStatus:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _GenerationStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_GenerationStatus.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    GENERATION_STATUS_UNSPECIFIED: _GenerationStatus.ValueType  # 0
+    GENERATION_STATUS_OPEN: _GenerationStatus.ValueType  # 1
+    """It can take another candidate, or be validated."""
+    GENERATION_STATUS_STAGING: _GenerationStatus.ValueType  # 2
+    GENERATION_STATUS_CONFLICT: _GenerationStatus.ValueType  # 3
+    """A stage did not finish: a conflict, or git failed."""
+    GENERATION_STATUS_VALIDATING: _GenerationStatus.ValueType  # 4
+    GENERATION_STATUS_VALIDATION_FAILED: _GenerationStatus.ValueType  # 5
+    GENERATION_STATUS_READY: _GenerationStatus.ValueType  # 6
+    GENERATION_STATUS_PROMOTING: _GenerationStatus.ValueType  # 7
+    GENERATION_STATUS_PROMOTION_UNKNOWN: _GenerationStatus.ValueType  # 8
+    """The promotion was cut short, and cannot be finished without a person."""
+    GENERATION_STATUS_PROMOTED: _GenerationStatus.ValueType  # 9
+    GENERATION_STATUS_SUPERSEDED: _GenerationStatus.ValueType  # 10
+
+class GenerationStatus(_GenerationStatus, metaclass=_GenerationStatusEnumTypeWrapper): ...
+
+GENERATION_STATUS_UNSPECIFIED: GenerationStatus.ValueType  # 0
+GENERATION_STATUS_OPEN: GenerationStatus.ValueType  # 1
+"""It can take another candidate, or be validated."""
+GENERATION_STATUS_STAGING: GenerationStatus.ValueType  # 2
+GENERATION_STATUS_CONFLICT: GenerationStatus.ValueType  # 3
+"""A stage did not finish: a conflict, or git failed."""
+GENERATION_STATUS_VALIDATING: GenerationStatus.ValueType  # 4
+GENERATION_STATUS_VALIDATION_FAILED: GenerationStatus.ValueType  # 5
+GENERATION_STATUS_READY: GenerationStatus.ValueType  # 6
+GENERATION_STATUS_PROMOTING: GenerationStatus.ValueType  # 7
+GENERATION_STATUS_PROMOTION_UNKNOWN: GenerationStatus.ValueType  # 8
+"""The promotion was cut short, and cannot be finished without a person."""
+GENERATION_STATUS_PROMOTED: GenerationStatus.ValueType  # 9
+GENERATION_STATUS_SUPERSEDED: GenerationStatus.ValueType  # 10
+Global___GenerationStatus: _TypeAlias = GenerationStatus  # noqa: Y015
 
 class _Verdict:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -110,6 +188,115 @@ VERDICT_UNSPECIFIED: Verdict.ValueType  # 0
 VERDICT_SHIP: Verdict.ValueType  # 1
 VERDICT_DO_NOT_SHIP: Verdict.ValueType  # 2
 Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
+
+class _Action:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Action.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ACTION_UNSPECIFIED: _Action.ValueType  # 0
+    ACTION_STAGE: _Action.ValueType  # 1
+    ACTION_RESOLVE: _Action.ValueType  # 2
+    ACTION_REJECT: _Action.ValueType  # 3
+    ACTION_REVISE: _Action.ValueType  # 4
+    ACTION_ADVANCE: _Action.ValueType  # 5
+    ACTION_VALIDATE: _Action.ValueType  # 6
+    ACTION_CORRECT: _Action.ValueType  # 7
+    ACTION_REFRESH: _Action.ValueType  # 8
+    ACTION_PROMOTE: _Action.ValueType  # 9
+    ACTION_RECONCILE: _Action.ValueType  # 10
+    ACTION_RELEASE: _Action.ValueType  # 11
+    ACTION_CLEANUP: _Action.ValueType  # 12
+    ACTION_RESUME: _Action.ValueType  # 13
+    ACTION_ABORT: _Action.ValueType  # 14
+    ACTION_LAND: _Action.ValueType  # 15
+    """Take every next action until the work is promoted or a person is needed."""
+
+class Action(_Action, metaclass=_ActionEnumTypeWrapper): ...
+
+ACTION_UNSPECIFIED: Action.ValueType  # 0
+ACTION_STAGE: Action.ValueType  # 1
+ACTION_RESOLVE: Action.ValueType  # 2
+ACTION_REJECT: Action.ValueType  # 3
+ACTION_REVISE: Action.ValueType  # 4
+ACTION_ADVANCE: Action.ValueType  # 5
+ACTION_VALIDATE: Action.ValueType  # 6
+ACTION_CORRECT: Action.ValueType  # 7
+ACTION_REFRESH: Action.ValueType  # 8
+ACTION_PROMOTE: Action.ValueType  # 9
+ACTION_RECONCILE: Action.ValueType  # 10
+ACTION_RELEASE: Action.ValueType  # 11
+ACTION_CLEANUP: Action.ValueType  # 12
+ACTION_RESUME: Action.ValueType  # 13
+ACTION_ABORT: Action.ValueType  # 14
+ACTION_LAND: Action.ValueType  # 15
+"""Take every next action until the work is promoted or a person is needed."""
+Global___Action: _TypeAlias = Action  # noqa: Y015
+
+@_typing.final
+class Revision(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMMIT_FIELD_NUMBER: _builtins.int
+    TREE_FIELD_NUMBER: _builtins.int
+    commit: _builtins.str
+    tree: _builtins.str
+    def __init__(
+        self,
+        *,
+        commit: _builtins.str = ...,
+        tree: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "tree", b"tree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Revision: _TypeAlias = Revision  # noqa: Y015
+
+@_typing.final
+class Evidence(_message.Message):
+    """The result of a check or a judgment, and the tree that it is about."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TREE_FIELD_NUMBER: _builtins.int
+    PASSED_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    PANE_ID_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    REUSED_FROM_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """A check's command line."""
+    tree: _builtins.str
+    passed: _builtins.bool
+    cause: _builtins.str
+    pane_id: _builtins.str
+    output: _builtins.str
+    """After a failure: the last 8 KiB of each stream, or the judge's findings."""
+    reused_from: _builtins.str
+    """The task whose candidate has this tree, and passed this check."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        tree: _builtins.str = ...,
+        passed: _builtins.bool = ...,
+        cause: _builtins.str = ...,
+        pane_id: _builtins.str = ...,
+        output: _builtins.str = ...,
+        reused_from: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "name", b"name", "output", b"output", "pane_id", b"pane_id", "passed", b"passed", "reused_from", b"reused_from", "tree", b"tree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Evidence: _TypeAlias = Evidence  # noqa: Y015
 
 @_typing.final
 class Task(_message.Message):
@@ -130,6 +317,16 @@ class Task(_message.Message):
     WORKER_FIELD_NUMBER: _builtins.int
     WORKTREE_FIELD_NUMBER: _builtins.int
     STOP_ASKED_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    CONTEXT_FROM_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    INSTRUCTION_FIELD_NUMBER: _builtins.int
+    FOLLOW_UPS_FIELD_NUMBER: _builtins.int
+    PROMPTS_FIELD_NUMBER: _builtins.int
+    REMINDED_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """In a direct request, a reference such as D7.1."""
     name: _builtins.str
@@ -147,6 +344,16 @@ class Task(_message.Message):
     """Why it did not complete."""
     worktree: _builtins.bytes
     stop_asked: _builtins.bool
+    kind: Global___TaskKind.ValueType
+    """The rest is for an isolated request."""
+    base: _builtins.str
+    """The commit that its worktree was cut from."""
+    instruction: _builtins.str
+    """What its worker was last told, besides the task; and what it has yet to be told."""
+    prompts: _builtins.int
+    reminded: _builtins.bool
+    round: _builtins.int
+    """Counts its changes of state."""
     @_builtins.property
     def route(self) -> _workers_pb2.Route: ...
     @_builtins.property
@@ -155,6 +362,16 @@ class Task(_message.Message):
     def worker(self) -> _workers_pb2.Worker:
         """The latest run."""
 
+    @_builtins.property
+    def context_from(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def candidate(self) -> Global___Revision: ...
+    @_builtins.property
+    def evidence(self) -> _containers.RepeatedCompositeFieldContainer[Global___Evidence]:
+        """About the candidate."""
+
+    @_builtins.property
+    def follow_ups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -173,16 +390,193 @@ class Task(_message.Message):
         worker: _workers_pb2.Worker | None = ...,
         worktree: _builtins.bytes | None = ...,
         stop_asked: _builtins.bool = ...,
+        kind: Global___TaskKind.ValueType = ...,
+        context_from: _abc.Iterable[_builtins.str] | None = ...,
+        base: _builtins.str = ...,
+        candidate: Global___Revision | None = ...,
+        evidence: _abc.Iterable[Global___Evidence] | None = ...,
+        instruction: _builtins.str = ...,
+        follow_ups: _abc.Iterable[_builtins.str] | None = ...,
+        prompts: _builtins.int = ...,
+        reminded: _builtins.bool = ...,
+        round: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_worktree", b"_worktree", "route", b"route", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_worktree", b"_worktree", "candidate", b"candidate", "route", b"route", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_worktree", b"_worktree", "answer", b"answer", "answer_truncated", b"answer_truncated", "cause", b"cause", "checkout", b"checkout", "depends_on", b"depends_on", "id", b"id", "name", b"name", "partial", b"partial", "role", b"role", "route", b"route", "status", b"status", "stop_asked", b"stop_asked", "worker", b"worker", "worktree", b"worktree", "writes", b"writes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_worktree", b"_worktree", "answer", b"answer", "answer_truncated", b"answer_truncated", "base", b"base", "candidate", b"candidate", "cause", b"cause", "checkout", b"checkout", "context_from", b"context_from", "depends_on", b"depends_on", "evidence", b"evidence", "follow_ups", b"follow_ups", "id", b"id", "instruction", b"instruction", "kind", b"kind", "name", b"name", "partial", b"partial", "prompts", b"prompts", "reminded", b"reminded", "role", b"role", "round", b"round", "route", b"route", "status", b"status", "stop_asked", b"stop_asked", "worker", b"worker", "worktree", b"worktree", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__worktree: _TypeAlias = _typing.Literal["worktree"]  # noqa: Y015
     _WhichOneofArgType__worktree: _TypeAlias = _typing.Literal["_worktree", b"_worktree"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__worktree) -> _WhichOneofReturnType__worktree | None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class Stage(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_IDS_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    SOURCE_BASE_FIELD_NUMBER: _builtins.int
+    DONE_FIELD_NUMBER: _builtins.int
+    TIP_FIELD_NUMBER: _builtins.int
+    CONFLICTED_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    """It takes the commits from `source_base` to `source`."""
+    source_base: _builtins.str
+    done: _builtins.bool
+    tip: _builtins.str
+    """The generation's tip after it."""
+    @_builtins.property
+    def task_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def conflicted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Every path that has been in conflict."""
+
+    def __init__(
+        self,
+        *,
+        task_ids: _abc.Iterable[_builtins.str] | None = ...,
+        source: _builtins.str = ...,
+        source_base: _builtins.str = ...,
+        done: _builtins.bool = ...,
+        tip: _builtins.str = ...,
+        conflicted: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conflicted", b"conflicted", "done", b"done", "source", b"source", "source_base", b"source_base", "task_ids", b"task_ids", "tip", b"tip"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Stage: _TypeAlias = Stage  # noqa: Y015
+
+@_typing.final
+class Promotion(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEEP_EDITS_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    INTERRUPTED_PANE_ID_FIELD_NUMBER: _builtins.int
+    keep_edits: _builtins.bool
+    """Allow uncommitted changes that do not overlap the work."""
+    commit: _builtins.str
+    """Set by the daemon: what the branch is moved to, and the pane of a promotion that was cut short."""
+    interrupted_pane_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        keep_edits: _builtins.bool = ...,
+        commit: _builtins.str = ...,
+        interrupted_pane_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "interrupted_pane_id", b"interrupted_pane_id", "keep_edits", b"keep_edits"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Promotion: _TypeAlias = Promotion  # noqa: Y015
+
+@_typing.final
+class Generation(_message.Message):
+    """Candidates combined on one commit of the target branch, in a worktree of its own."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    TIP_FIELD_NUMBER: _builtins.int
+    TREE_FIELD_NUMBER: _builtins.int
+    STAGES_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    CONFLICTS_FIELD_NUMBER: _builtins.int
+    CORRECTED_FIELD_NUMBER: _builtins.int
+    HAND_MADE_FIELD_NUMBER: _builtins.int
+    PROMOTION_FIELD_NUMBER: _builtins.int
+    WORKTREE_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    status: Global___GenerationStatus.ValueType
+    base: _builtins.str
+    """After a promotion, this is the commit to go back to."""
+    tip: _builtins.str
+    tree: _builtins.str
+    cause: _builtins.str
+    """Why its last job failed."""
+    corrected: _builtins.bool
+    hand_made: _builtins.bool
+    """A person has resolved a conflict or made a correction in it."""
+    worktree: _builtins.bytes
+    round: _builtins.int
+    @_builtins.property
+    def stages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Stage]: ...
+    @_builtins.property
+    def evidence(self) -> _containers.RepeatedCompositeFieldContainer[Global___Evidence]: ...
+    @_builtins.property
+    def conflicts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    @_builtins.property
+    def promotion(self) -> Global___Promotion: ...
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        status: Global___GenerationStatus.ValueType = ...,
+        base: _builtins.str = ...,
+        tip: _builtins.str = ...,
+        tree: _builtins.str = ...,
+        stages: _abc.Iterable[Global___Stage] | None = ...,
+        evidence: _abc.Iterable[Global___Evidence] | None = ...,
+        cause: _builtins.str = ...,
+        conflicts: _abc.Iterable[_builtins.bytes] | None = ...,
+        corrected: _builtins.bool = ...,
+        hand_made: _builtins.bool = ...,
+        promotion: Global___Promotion | None = ...,
+        worktree: _builtins.bytes | None = ...,
+        round: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_worktree", b"_worktree", "promotion", b"promotion", "worktree", b"worktree"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_worktree", b"_worktree", "base", b"base", "cause", b"cause", "conflicts", b"conflicts", "corrected", b"corrected", "evidence", b"evidence", "hand_made", b"hand_made", "number", b"number", "promotion", b"promotion", "round", b"round", "stages", b"stages", "status", b"status", "tip", b"tip", "tree", b"tree", "worktree", b"worktree"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__worktree: _TypeAlias = _typing.Literal["worktree"]  # noqa: Y015
+    _WhichOneofArgType__worktree: _TypeAlias = _typing.Literal["_worktree", b"_worktree"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__worktree) -> _WhichOneofReturnType__worktree | None: ...
+
+Global___Generation: _TypeAlias = Generation  # noqa: Y015
+
+@_typing.final
+class Landing(_message.Message):
+    """Set while the daemon takes each next action by itself."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROMOTE_FIELD_NUMBER: _builtins.int
+    PROMOTION_FIELD_NUMBER: _builtins.int
+    ASKED_UNIX_SECONDS_FIELD_NUMBER: _builtins.int
+    REFRESHES_FIELD_NUMBER: _builtins.int
+    promote: _builtins.bool
+    asked_unix_seconds: _builtins.float
+    refreshes: _builtins.int
+    @_builtins.property
+    def promotion(self) -> Global___Promotion: ...
+    def __init__(
+        self,
+        *,
+        promote: _builtins.bool = ...,
+        promotion: Global___Promotion | None = ...,
+        asked_unix_seconds: _builtins.float = ...,
+        refreshes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["promotion", b"promotion"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked_unix_seconds", b"asked_unix_seconds", "promote", b"promote", "promotion", b"promotion", "refreshes", b"refreshes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Landing: _TypeAlias = Landing  # noqa: Y015
 
 @_typing.final
 class ReviewFinding(_message.Message):
@@ -294,6 +688,23 @@ class Request(_message.Message):
     CREATED_UNIX_SECONDS_FIELD_NUMBER: _builtins.int
     ENDED_UNIX_SECONDS_FIELD_NUMBER: _builtins.int
     REVIEW_FIELD_NUMBER: _builtins.int
+    GOAL_FIELD_NUMBER: _builtins.int
+    REPOSITORY_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
+    BASE_FIELD_NUMBER: _builtins.int
+    FINAL_GATES_FIELD_NUMBER: _builtins.int
+    CORRECTIONS_LEFT_FIELD_NUMBER: _builtins.int
+    GENERATIONS_FIELD_NUMBER: _builtins.int
+    LANDING_FIELD_NUMBER: _builtins.int
+    HALTED_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    ABORTING_FIELD_NUMBER: _builtins.int
+    CLEANING_FIELD_NUMBER: _builtins.int
+    CLEANUPS_FIELD_NUMBER: _builtins.int
+    BLOCKERS_FIELD_NUMBER: _builtins.int
+    INSIDE_IDS_FIELD_NUMBER: _builtins.int
+    WORKTREES_FIELD_NUMBER: _builtins.int
+    ORPHANED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Empty in a dry run."""
     mode: Global___RequestMode.ValueType
@@ -311,6 +722,22 @@ class Request(_message.Message):
     cost_usd: _builtins.float
     created_unix_seconds: _builtins.float
     ended_unix_seconds: _builtins.float
+    goal: _builtins.str
+    """The rest is for an isolated request."""
+    repository: _builtins.bytes
+    """The common git directory."""
+    branch: _builtins.bytes
+    """The full ref that the work lands on, and the commit of it that the work is pinned to."""
+    base: _builtins.str
+    corrections_left: _builtins.int
+    halted: _builtins.str
+    """Why the last landing stopped, where nothing else says so."""
+    paused: _builtins.bool
+    aborting: _builtins.bool
+    cleaning: _builtins.bool
+    cleanups: _builtins.int
+    orphaned: _builtins.bool
+    """The checkout that it was made in is gone."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]:
         """In the order of the request."""
@@ -319,6 +746,26 @@ class Request(_message.Message):
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def review(self) -> Global___Review: ...
+    @_builtins.property
+    def final_gates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the evidence that a promotion needs."""
+
+    @_builtins.property
+    def generations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Generation]: ...
+    @_builtins.property
+    def landing(self) -> Global___Landing: ...
+    @_builtins.property
+    def blockers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What kept a worktree from being removed."""
+
+    @_builtins.property
+    def inside_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The holds from inside which the last action came."""
+
+    @_builtins.property
+    def worktrees(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Its worktrees that still exist."""
+
     def __init__(
         self,
         *,
@@ -336,10 +783,27 @@ class Request(_message.Message):
         created_unix_seconds: _builtins.float = ...,
         ended_unix_seconds: _builtins.float | None = ...,
         review: Global___Review | None = ...,
+        goal: _builtins.str = ...,
+        repository: _builtins.bytes = ...,
+        branch: _builtins.bytes = ...,
+        base: _builtins.str = ...,
+        final_gates: _abc.Iterable[_builtins.str] | None = ...,
+        corrections_left: _builtins.int = ...,
+        generations: _abc.Iterable[Global___Generation] | None = ...,
+        landing: Global___Landing | None = ...,
+        halted: _builtins.str = ...,
+        paused: _builtins.bool = ...,
+        aborting: _builtins.bool = ...,
+        cleaning: _builtins.bool = ...,
+        cleanups: _builtins.int = ...,
+        blockers: _abc.Iterable[_builtins.str] | None = ...,
+        inside_ids: _abc.Iterable[_builtins.str] | None = ...,
+        worktrees: _abc.Iterable[_builtins.bytes] | None = ...,
+        orphaned: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_ended_unix_seconds", b"_ended_unix_seconds", "_tokens", b"_tokens", "cost_usd", b"cost_usd", "ended_unix_seconds", b"ended_unix_seconds", "review", b"review", "tokens", b"tokens"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_ended_unix_seconds", b"_ended_unix_seconds", "_tokens", b"_tokens", "cost_usd", b"cost_usd", "ended_unix_seconds", b"ended_unix_seconds", "landing", b"landing", "review", b"review", "tokens", b"tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_ended_unix_seconds", b"_ended_unix_seconds", "_tokens", b"_tokens", "checkout", b"checkout", "cost_usd", b"cost_usd", "created_unix_seconds", b"created_unix_seconds", "ended_unix_seconds", b"ended_unix_seconds", "exclusive", b"exclusive", "id", b"id", "mode", b"mode", "next", b"next", "note", b"note", "review", b"review", "status", b"status", "tasks", b"tasks", "tokens", b"tokens", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_ended_unix_seconds", b"_ended_unix_seconds", "_tokens", b"_tokens", "aborting", b"aborting", "base", b"base", "blockers", b"blockers", "branch", b"branch", "checkout", b"checkout", "cleaning", b"cleaning", "cleanups", b"cleanups", "corrections_left", b"corrections_left", "cost_usd", b"cost_usd", "created_unix_seconds", b"created_unix_seconds", "ended_unix_seconds", b"ended_unix_seconds", "exclusive", b"exclusive", "final_gates", b"final_gates", "generations", b"generations", "goal", b"goal", "halted", b"halted", "id", b"id", "inside_ids", b"inside_ids", "landing", b"landing", "mode", b"mode", "next", b"next", "note", b"note", "orphaned", b"orphaned", "paused", b"paused", "repository", b"repository", "review", b"review", "status", b"status", "tasks", b"tasks", "tokens", b"tokens", "warnings", b"warnings", "worktrees", b"worktrees"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
     _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
@@ -668,3 +1132,310 @@ class StopRequestResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StopRequestResponse: _TypeAlias = StopRequestResponse  # noqa: Y015
+
+@_typing.final
+class ActOnRequestRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    REQUEST_KEY_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    INSTRUCTION_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    EXPECTED_TIP_FIELD_NUMBER: _builtins.int
+    CANDIDATE_FIELD_NUMBER: _builtins.int
+    PROMOTION_FIELD_NUMBER: _builtins.int
+    SKIP_FIELD_NUMBER: _builtins.int
+    NO_PROMOTE_FIELD_NUMBER: _builtins.int
+    request_key: _builtins.str
+    request: _builtins.str
+    action: Global___Action.ValueType
+    task: _builtins.str
+    instruction: _builtins.str
+    """For REVISE and RESUME."""
+    generation: _builtins.int
+    """The identities that the caller decided on. Each that is set must be the present one. With no live generation,
+    those are the next number and the request's base.
+    """
+    expected_tip: _builtins.str
+    candidate: _builtins.str
+    no_promote: _builtins.bool
+    @_builtins.property
+    def caller(self) -> _common_pb2.Caller: ...
+    @_builtins.property
+    def promotion(self) -> Global___Promotion:
+        """For PROMOTE and LAND."""
+
+    @_builtins.property
+    def skip(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For LAND: tasks to reject first, and whether to stop after validation."""
+
+    def __init__(
+        self,
+        *,
+        caller: _common_pb2.Caller | None = ...,
+        request_key: _builtins.str = ...,
+        request: _builtins.str = ...,
+        action: Global___Action.ValueType = ...,
+        task: _builtins.str = ...,
+        instruction: _builtins.str = ...,
+        generation: _builtins.int = ...,
+        expected_tip: _builtins.str = ...,
+        candidate: _builtins.str = ...,
+        promotion: Global___Promotion | None = ...,
+        skip: _abc.Iterable[_builtins.str] | None = ...,
+        no_promote: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "promotion", b"promotion"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "caller", b"caller", "candidate", b"candidate", "expected_tip", b"expected_tip", "generation", b"generation", "instruction", b"instruction", "no_promote", b"no_promote", "promotion", b"promotion", "request", b"request", "request_key", b"request_key", "skip", b"skip", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ActOnRequestRequest: _TypeAlias = ActOnRequestRequest  # noqa: Y015
+
+@_typing.final
+class ActOnRequestResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def request(self) -> Global___Request: ...
+    def __init__(
+        self,
+        *,
+        request: Global___Request | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ActOnRequestResponse: _TypeAlias = ActOnRequestResponse  # noqa: Y015
+
+@_typing.final
+class GetDiffRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    request: _builtins.str
+    task: _builtins.str
+    @_builtins.property
+    def caller(self) -> _common_pb2.Caller: ...
+    def __init__(
+        self,
+        *,
+        caller: _common_pb2.Caller | None = ...,
+        request: _builtins.str = ...,
+        task: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "request", b"request", "task", b"task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDiffRequest: _TypeAlias = GetDiffRequest  # noqa: Y015
+
+@_typing.final
+class GetDiffResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Part(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        BASE_FIELD_NUMBER: _builtins.int
+        TIP_FIELD_NUMBER: _builtins.int
+        PATCH_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        """A task's id, or a generation in words."""
+        base: _builtins.str
+        tip: _builtins.str
+        patch: _builtins.bytes
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            base: _builtins.str = ...,
+            tip: _builtins.str = ...,
+            patch: _builtins.bytes = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["base", b"base", "name", b"name", "patch", b"patch", "tip", b"tip"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PARTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___GetDiffResponse.Part]:
+        """With nothing staged and no task named, one for each candidate."""
+
+    def __init__(
+        self,
+        *,
+        parts: _abc.Iterable[Global___GetDiffResponse.Part] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetDiffResponse: _TypeAlias = GetDiffResponse  # noqa: Y015
+
+@_typing.final
+class Removal(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
+    TIP_FIELD_NUMBER: _builtins.int
+    UNFINISHED_REQUEST_FIELD_NUMBER: _builtins.int
+    UNMERGED_COMMITS_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    LOSSES_FIELD_NUMBER: _builtins.int
+    OBSTACLES_FIELD_NUMBER: _builtins.int
+    SEAL_FIELD_NUMBER: _builtins.int
+    path: _builtins.bytes
+    branch: _builtins.str
+    tip: _builtins.str
+    unfinished_request: _builtins.str
+    """Removing it means discarding this request."""
+    unmerged_commits: _builtins.int
+    """These and the `changes` are saved under refs/ctg/rescue/ first."""
+    seal: _builtins.str
+    """Binds a confirmation to the losses shown."""
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def losses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """These cannot be saved."""
+
+    @_builtins.property
+    def obstacles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """These rule the removal out."""
+
+    def __init__(
+        self,
+        *,
+        path: _builtins.bytes = ...,
+        branch: _builtins.str = ...,
+        tip: _builtins.str = ...,
+        unfinished_request: _builtins.str = ...,
+        unmerged_commits: _builtins.int = ...,
+        changes: _abc.Iterable[_builtins.str] | None = ...,
+        losses: _abc.Iterable[_builtins.str] | None = ...,
+        obstacles: _abc.Iterable[_builtins.str] | None = ...,
+        seal: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "changes", b"changes", "losses", b"losses", "obstacles", b"obstacles", "path", b"path", "seal", b"seal", "tip", b"tip", "unfinished_request", b"unfinished_request", "unmerged_commits", b"unmerged_commits"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Removal: _TypeAlias = Removal  # noqa: Y015
+
+@_typing.final
+class SurveyWorktreesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def caller(self) -> _common_pb2.Caller: ...
+    @_builtins.property
+    def requests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With none, every worktree of ctgd's in the caller's repository."""
+
+    def __init__(
+        self,
+        *,
+        caller: _common_pb2.Caller | None = ...,
+        requests: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "requests", b"requests"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SurveyWorktreesRequest: _TypeAlias = SurveyWorktreesRequest  # noqa: Y015
+
+@_typing.final
+class SurveyWorktreesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REMOVALS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def removals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Removal]: ...
+    def __init__(
+        self,
+        *,
+        removals: _abc.Iterable[Global___Removal] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["removals", b"removals"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SurveyWorktreesResponse: _TypeAlias = SurveyWorktreesResponse  # noqa: Y015
+
+@_typing.final
+class DiscardRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    REMOVALS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def caller(self) -> _common_pb2.Caller: ...
+    @_builtins.property
+    def requests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def removals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Removal]:
+        """As surveyed."""
+
+    def __init__(
+        self,
+        *,
+        caller: _common_pb2.Caller | None = ...,
+        requests: _abc.Iterable[_builtins.str] | None = ...,
+        removals: _abc.Iterable[Global___Removal] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "removals", b"removals", "requests", b"requests"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DiscardRequest: _TypeAlias = DiscardRequest  # noqa: Y015
+
+@_typing.final
+class DiscardResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESCUE_REFS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def rescue_refs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        rescue_refs: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rescue_refs", b"rescue_refs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DiscardResponse: _TypeAlias = DiscardResponse  # noqa: Y015

@@ -65,6 +65,26 @@ class RequestServiceStub:
                 request_serializer=ctgapi_dot_v1_dot_requests__pb2.StopRequestRequest.SerializeToString,
                 response_deserializer=ctgapi_dot_v1_dot_requests__pb2.StopRequestResponse.FromString,
                 _registered_method=True)
+        self.ActOnRequest = channel.unary_unary(
+                '/ctgapi.v1.RequestService/ActOnRequest',
+                request_serializer=ctgapi_dot_v1_dot_requests__pb2.ActOnRequestRequest.SerializeToString,
+                response_deserializer=ctgapi_dot_v1_dot_requests__pb2.ActOnRequestResponse.FromString,
+                _registered_method=True)
+        self.GetDiff = channel.unary_unary(
+                '/ctgapi.v1.RequestService/GetDiff',
+                request_serializer=ctgapi_dot_v1_dot_requests__pb2.GetDiffRequest.SerializeToString,
+                response_deserializer=ctgapi_dot_v1_dot_requests__pb2.GetDiffResponse.FromString,
+                _registered_method=True)
+        self.SurveyWorktrees = channel.unary_unary(
+                '/ctgapi.v1.RequestService/SurveyWorktrees',
+                request_serializer=ctgapi_dot_v1_dot_requests__pb2.SurveyWorktreesRequest.SerializeToString,
+                response_deserializer=ctgapi_dot_v1_dot_requests__pb2.SurveyWorktreesResponse.FromString,
+                _registered_method=True)
+        self.Discard = channel.unary_unary(
+                '/ctgapi.v1.RequestService/Discard',
+                request_serializer=ctgapi_dot_v1_dot_requests__pb2.DiscardRequest.SerializeToString,
+                response_deserializer=ctgapi_dot_v1_dot_requests__pb2.DiscardResponse.FromString,
+                _registered_method=True)
 
 
 class RequestServiceServicer:
@@ -112,6 +132,36 @@ class RequestServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ActOnRequest(self, request, context):
+        """Saves an action on an isolated request, and returns. WatchRequest follows the work that it sets off.
+        Errors: REFUSED (the state, a stale identity, a dirty worktree), INVALID.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetDiff(self, request, context):
+        """A task's candidate, or else the combined change. Errors: REFUSED (there is none, or it is over 32 MiB).
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SurveyWorktrees(self, request, context):
+        """What removing worktrees would take with it. Changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Discard(self, request, context):
+        """On a person's word: gives requests up and removes worktrees, after saving what git can hold.
+        Errors: REFUSED (an obstacle, or a worktree is no longer as surveyed).
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RequestServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -144,6 +194,26 @@ def add_RequestServiceServicer_to_server(servicer, server):
                     servicer.StopRequest,
                     request_deserializer=ctgapi_dot_v1_dot_requests__pb2.StopRequestRequest.FromString,
                     response_serializer=ctgapi_dot_v1_dot_requests__pb2.StopRequestResponse.SerializeToString,
+            ),
+            'ActOnRequest': grpc.unary_unary_rpc_method_handler(
+                    servicer.ActOnRequest,
+                    request_deserializer=ctgapi_dot_v1_dot_requests__pb2.ActOnRequestRequest.FromString,
+                    response_serializer=ctgapi_dot_v1_dot_requests__pb2.ActOnRequestResponse.SerializeToString,
+            ),
+            'GetDiff': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetDiff,
+                    request_deserializer=ctgapi_dot_v1_dot_requests__pb2.GetDiffRequest.FromString,
+                    response_serializer=ctgapi_dot_v1_dot_requests__pb2.GetDiffResponse.SerializeToString,
+            ),
+            'SurveyWorktrees': grpc.unary_unary_rpc_method_handler(
+                    servicer.SurveyWorktrees,
+                    request_deserializer=ctgapi_dot_v1_dot_requests__pb2.SurveyWorktreesRequest.FromString,
+                    response_serializer=ctgapi_dot_v1_dot_requests__pb2.SurveyWorktreesResponse.SerializeToString,
+            ),
+            'Discard': grpc.unary_unary_rpc_method_handler(
+                    servicer.Discard,
+                    request_deserializer=ctgapi_dot_v1_dot_requests__pb2.DiscardRequest.FromString,
+                    response_serializer=ctgapi_dot_v1_dot_requests__pb2.DiscardResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -309,6 +379,114 @@ class RequestService:
             '/ctgapi.v1.RequestService/StopRequest',
             ctgapi_dot_v1_dot_requests__pb2.StopRequestRequest.SerializeToString,
             ctgapi_dot_v1_dot_requests__pb2.StopRequestResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ActOnRequest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ctgapi.v1.RequestService/ActOnRequest',
+            ctgapi_dot_v1_dot_requests__pb2.ActOnRequestRequest.SerializeToString,
+            ctgapi_dot_v1_dot_requests__pb2.ActOnRequestResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetDiff(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ctgapi.v1.RequestService/GetDiff',
+            ctgapi_dot_v1_dot_requests__pb2.GetDiffRequest.SerializeToString,
+            ctgapi_dot_v1_dot_requests__pb2.GetDiffResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SurveyWorktrees(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ctgapi.v1.RequestService/SurveyWorktrees',
+            ctgapi_dot_v1_dot_requests__pb2.SurveyWorktreesRequest.SerializeToString,
+            ctgapi_dot_v1_dot_requests__pb2.SurveyWorktreesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Discard(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ctgapi.v1.RequestService/Discard',
+            ctgapi_dot_v1_dot_requests__pb2.DiscardRequest.SerializeToString,
+            ctgapi_dot_v1_dot_requests__pb2.DiscardResponse.FromString,
             options,
             channel_credentials,
             insecure,

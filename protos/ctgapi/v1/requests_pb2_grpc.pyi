@@ -45,6 +45,18 @@ class RequestServiceStub:
     """Sends the request at each change, until nothing more will happen to it by itself."""
     StopRequest: _grpc.UnaryUnaryMultiCallable[_requests_pb2.StopRequestRequest, _requests_pb2.StopRequestResponse]
     """Stops one task or all, and returns when their panes are ended or unproven."""
+    ActOnRequest: _grpc.UnaryUnaryMultiCallable[_requests_pb2.ActOnRequestRequest, _requests_pb2.ActOnRequestResponse]
+    """Saves an action on an isolated request, and returns. WatchRequest follows the work that it sets off.
+    Errors: REFUSED (the state, a stale identity, a dirty worktree), INVALID.
+    """
+    GetDiff: _grpc.UnaryUnaryMultiCallable[_requests_pb2.GetDiffRequest, _requests_pb2.GetDiffResponse]
+    """A task's candidate, or else the combined change. Errors: REFUSED (there is none, or it is over 32 MiB)."""
+    SurveyWorktrees: _grpc.UnaryUnaryMultiCallable[_requests_pb2.SurveyWorktreesRequest, _requests_pb2.SurveyWorktreesResponse]
+    """What removing worktrees would take with it. Changes nothing."""
+    Discard: _grpc.UnaryUnaryMultiCallable[_requests_pb2.DiscardRequest, _requests_pb2.DiscardResponse]
+    """On a person's word: gives requests up and removes worktrees, after saving what git can hold.
+    Errors: REFUSED (an obstacle, or a worktree is no longer as surveyed).
+    """
 
 @_typing.type_check_only
 class RequestServiceAsyncStub(RequestServiceStub):
@@ -63,6 +75,18 @@ class RequestServiceAsyncStub(RequestServiceStub):
     """Sends the request at each change, until nothing more will happen to it by itself."""
     StopRequest: _aio.UnaryUnaryMultiCallable[_requests_pb2.StopRequestRequest, _requests_pb2.StopRequestResponse]  # type: ignore[assignment]
     """Stops one task or all, and returns when their panes are ended or unproven."""
+    ActOnRequest: _aio.UnaryUnaryMultiCallable[_requests_pb2.ActOnRequestRequest, _requests_pb2.ActOnRequestResponse]  # type: ignore[assignment]
+    """Saves an action on an isolated request, and returns. WatchRequest follows the work that it sets off.
+    Errors: REFUSED (the state, a stale identity, a dirty worktree), INVALID.
+    """
+    GetDiff: _aio.UnaryUnaryMultiCallable[_requests_pb2.GetDiffRequest, _requests_pb2.GetDiffResponse]  # type: ignore[assignment]
+    """A task's candidate, or else the combined change. Errors: REFUSED (there is none, or it is over 32 MiB)."""
+    SurveyWorktrees: _aio.UnaryUnaryMultiCallable[_requests_pb2.SurveyWorktreesRequest, _requests_pb2.SurveyWorktreesResponse]  # type: ignore[assignment]
+    """What removing worktrees would take with it. Changes nothing."""
+    Discard: _aio.UnaryUnaryMultiCallable[_requests_pb2.DiscardRequest, _requests_pb2.DiscardResponse]  # type: ignore[assignment]
+    """On a person's word: gives requests up and removes worktrees, after saving what git can hold.
+    Errors: REFUSED (an obstacle, or a worktree is no longer as surveyed).
+    """
 
 class RequestServiceServicer(metaclass=_abc_1.ABCMeta):
     """Delegated work. A `request` field takes a request's id, and may fail with NOT_FOUND. Workers may only read."""
@@ -114,5 +138,41 @@ class RequestServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_requests_pb2.StopRequestResponse, _abc.Awaitable[_requests_pb2.StopRequestResponse]]:
         """Stops one task or all, and returns when their panes are ended or unproven."""
+
+    @_abc_1.abstractmethod
+    def ActOnRequest(
+        self,
+        request: _requests_pb2.ActOnRequestRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_requests_pb2.ActOnRequestResponse, _abc.Awaitable[_requests_pb2.ActOnRequestResponse]]:
+        """Saves an action on an isolated request, and returns. WatchRequest follows the work that it sets off.
+        Errors: REFUSED (the state, a stale identity, a dirty worktree), INVALID.
+        """
+
+    @_abc_1.abstractmethod
+    def GetDiff(
+        self,
+        request: _requests_pb2.GetDiffRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_requests_pb2.GetDiffResponse, _abc.Awaitable[_requests_pb2.GetDiffResponse]]:
+        """A task's candidate, or else the combined change. Errors: REFUSED (there is none, or it is over 32 MiB)."""
+
+    @_abc_1.abstractmethod
+    def SurveyWorktrees(
+        self,
+        request: _requests_pb2.SurveyWorktreesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_requests_pb2.SurveyWorktreesResponse, _abc.Awaitable[_requests_pb2.SurveyWorktreesResponse]]:
+        """What removing worktrees would take with it. Changes nothing."""
+
+    @_abc_1.abstractmethod
+    def Discard(
+        self,
+        request: _requests_pb2.DiscardRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_requests_pb2.DiscardResponse, _abc.Awaitable[_requests_pb2.DiscardResponse]]:
+        """On a person's word: gives requests up and removes worktrees, after saving what git can hold.
+        Errors: REFUSED (an obstacle, or a worktree is no longer as surveyed).
+        """
 
 def add_RequestServiceServicer_to_server(servicer: RequestServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

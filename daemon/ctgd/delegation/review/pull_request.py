@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import replace
 
 import anyio
 from pydantic import BaseModel, Field, ValidationError
@@ -11,10 +10,10 @@ from ctgapi.errors import NO_PROGRAM, REFUSED, CtgError
 from ctgd.delegation.review.target import Target, merge_base
 from ctgd.git import read
 from ctgd.panes.caller import Caller
-from ctgd.panes.errands import Ran, run_errand
-from ctgd.panes.plan import UNLOCKED, PanePlan
+from ctgd.panes.errands import Ran
 from ctgd.panes.registry import Panes
 from ctgd.workspace.checkout import Checkout
+from ctgd.worktrees.steps import Steps
 
 _LOOKUP_SECONDS, _FETCH_SECONDS = 30, 300
 
@@ -26,10 +25,7 @@ class PullRequest(BaseModel):
 
 
 async def _run(panes: Panes, caller: Caller, checkout: Checkout, argv: list[str], seconds: float) -> Ran:
-    caller = replace(caller, pane=None, environment=caller.environment | {"GIT_TERMINAL_PROMPT": "0"})
-    ran = await run_errand(
-        panes, PanePlan(caller, argv, checkout.path, checkout, access=UNLOCKED, timeout_seconds=seconds)
-    )
+    ran = await Steps(panes, lambda: caller, seconds, "review").run(" ".join(argv[:2]), argv, checkout.path)
     if not ran.succeeded:
         raise CtgError(REFUSED, f"`{' '.join(argv[:3])}` failed", f"see `ctg logs {ran.pane.id}`", ran.last_words)
     return ran

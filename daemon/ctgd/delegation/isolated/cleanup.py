@@ -1,0 +1,44 @@
+"""Removing a request's worktrees once what they hold is safe elsewhere."""
+
+import time
+
+from ctgapi.errors import CtgError, wire_text
+from ctgapi.v1.requests_pb2 import Request
+from ctgd.delegation.isolated import outlook
+from ctgd.delegation.isolated.bench import Bench, as_cause
+from ctgd.delegation.isolated.integration import worktree_name
+from ctgd.delegation.isolated.tables import COMPLETED, PROMOTED, SUPERSEDED
+from ctgd.delegation.records import Edit
+from ctgd.worktrees.records import Worktree
+
+_SHOWN_BLOCKERS = 20
+
+
+def expectation(record: Request, worktree: Worktree) -> tuple[str, bool]:
+    """The commit that it should be at, and whether that is work which exists nowhere else."""
+    for task in record.tasks:
+        if task.id == worktree.name:
+            return task.candidate.commit or task.base, bool(task.candidate.commit) and task.status != COMPLETED
+    for generation in record.generations:
+        if worktree_name(generation) == worktree.name:
+            return generation.tip, generation.hand_made and generation.status != PROMOTED
+    return "", False
+
+
+async def clean(bench: Bench) -> Edit:
+    record, workshop, blockers = bench.record, bench.services.workshop, []
+    landed = {task.id for task in record.tasks if task.status == COMPLETED}
+    spent = {worktree_name(g) for g in record.generations if g.status in (PROMOTED, SUPERSEDED)}
+    for worktree in workshop.worktrees.owned_by(bench.saved.key):
+        expected, unique = expectation(record, worktree)
+        # An unmerged candidate stays until someone releases or discards it.
+        if unique and worktree.name not in spent:
+            continue
+        try:
+            rescue_as = f"{record.id}/{worktree.name.lstrip('+')}" if unique else ""
+            found = await workshop.remove_if_idle(bench.steps, worktree, expected, rescue_as)
+        except CtgError as error:
+            found = [as_cause(error)]
+        if worktree.name in landed | spent:
+            blockers += [wire_text(f"{worktree.path}: {blocker}") for blocker in found[:_SHOWN_BLOCKERS]]
+    return lambda record: outlook.cleaned(record, blockers, time.time())

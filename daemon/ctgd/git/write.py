@@ -1,0 +1,99 @@
+"""The command lines of git commands that write. Each spells out what a user's settings could otherwise change."""
+
+from collections.abc import Sequence
+
+# Housekeeping would detach, and be ended as a leftover.
+GIT = ("git", "--literal-pathspecs", "-c", "gc.auto=0", "-c", "maintenance.auto=false", "-c", "submodule.recurse=false")
+UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "GIT_MERGE_AUTOEDIT": "no"}
+_PLAIN_MERGE = ("--no-squash", "--no-autostash", "--no-verify-signatures", "--no-stat")
+_PATHS_ON_STDIN = ("--pathspec-from-file=-", "--pathspec-file-nul")
+# As arguments of `sh -c`, values stay data.
+_SH = ("sh", "-ec")
+_GIT_IN_SH = " ".join(GIT)
+
+
+def add_worktree(path: str, branch: str, commit: str) -> list[str]:
+    """Without tracking it needs no lock on the repository's config."""
+    where = ["--no-track", "-b", branch] if branch else ["--detach"]
+    return [*GIT, "worktree", "add", "--quiet", *where, "--", path, commit]
+
+
+def remove_worktree(path: str) -> list[str]:
+    """Forced, because the caller has looked more closely than git does."""
+    return [*GIT, "worktree", "remove", "--force", "--", path]
+
+
+def update_submodule(name: str, path: str, source: str) -> list[str]:
+    settings = ("protocol.file.allow=always", f"submodule.{name}.url={source}", f"submodule.{name}.active=true")
+    return [
+        *GIT,
+        *(word for setting in settings for word in ("-c", setting)),
+        "submodule",
+        "update",
+        "--checkout",
+        "--",
+        path,
+    ]
+
+
+def move_ref(ref: str, new: str, old: str) -> list[str]:
+    """An empty `old` requires that the ref does not exist, and an empty `new` deletes it."""
+    return [*GIT, "update-ref", "-m", "ctg", ref, new, old] if new else [*GIT, "update-ref", "-d", ref, old]
+
+
+def commit_paths(message: str) -> list[str]:
+    """Commits the tracked changes, and the new files that stdin lists."""
+    script = f'{_GIT_IN_SH} add --update; {_GIT_IN_SH} update-index --add -z --stdin; {_GIT_IN_SH} commit -qm "$1"'
+    return [*_SH, script, "git commit", message]
+
+
+def merge(commit: str, message: str) -> list[str]:
+    return [
+        *GIT,
+        "merge",
+        "--no-ff",
+        "--commit",
+        "--no-edit",
+        "--no-rerere-autoupdate",
+        *_PLAIN_MERGE,
+        "-m",
+        message,
+        commit,
+    ]
+
+
+def pick(commit: str) -> list[str]:
+    """It always makes one commit, so progress can be counted."""
+    return [*GIT, "cherry-pick", "--allow-empty", "--allow-empty-message", "--keep-redundant-commits", commit]
+
+
+def conclude() -> list[str]:
+    return [*GIT, "commit", "--quiet", "--no-edit", "--allow-empty", "--cleanup=strip"]
+
+
+def fast_forward(branch: str, old: str, new: str) -> list[str]:
+    """`merge` moves whatever is checked out, so look once more in the same breath."""
+    script = (
+        'test "$(git symbolic-ref -q HEAD) $(git rev-parse HEAD)" = "$1 $2" || { echo "HEAD has moved" >&2; exit 1; }; '
+        f'exec {_GIT_IN_SH} merge --ff-only --no-overwrite-ignore {" ".join(_PLAIN_MERGE)} "$3"'
+    )
+    return [*_SH, script, "git merge", branch, old, new]
+
+
+def remove_paths() -> list[str]:
+    return [*GIT, "rm", "--quiet", "--force", "--ignore-unmatch", *_PATHS_ON_STDIN]
+
+
+def take_paths(commit: str) -> list[str]:
+    return [*GIT, "checkout", "--quiet", commit, *_PATHS_ON_STDIN]
+
+
+def rescue(ref: str, index_file: str, parents: Sequence[str]) -> list[str]:
+    """Saves the tracked changes, and the new files that stdin lists, as a commit. The worktree stays as it is."""
+    script = (
+        'ref=$1; export GIT_INDEX_FILE=$2; shift 2; rm -f "$GIT_INDEX_FILE"; git read-tree HEAD; git add --update; '
+        'git update-index --add --replace -z --stdin; tree=$(git write-tree); rm "$GIT_INDEX_FILE"; '
+        'saved=$(git -c user.name=ctg -c user.email=ctg@localhost commit-tree -m "Uncommitted work" "$@" "$tree"); '
+        'git update-ref "$ref" "$saved"'
+    )
+    return [*_SH, script, "git rescue", ref, index_file, *(word for parent in parents for word in ("-p", parent))]
