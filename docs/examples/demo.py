@@ -89,12 +89,35 @@ def crash(demo):
     demo.run("ctg wait next && cat count", shows="5")
 
 
+def isolated_tasks(demo):
+    demo.title("Three tasks run at once, each in a worktree of its own. One of them breaks the tests.")
+    scripts = {
+        "discount": "echo 'def discounted(price): return price * 0.9' > discount.py",
+        "readme": "echo '# Shop' > README.md",
+        "speed-up": "echo 'def total(prices): return prices[0]' > prices.py",
+    }
+    checks = [{"command": "make", "args": ["test"]}]
+    tasks = [
+        {"id": name, "kind": "changeset", "run": {"command": "sh", "args": ["-c", script]}, "checks": checks}
+        for name, script in scripts.items()
+    ]
+    request = {"mode": "isolated", "id": "spring", "goal": "Spring cleaning.", "tasks": tasks}
+    (demo.repo.parent / "spring.json").write_text(json.dumps(request))
+    demo.quietly("git add .ctg.toml count && git commit -qm 'Add checks'")
+    demo.run("ctg delegate ../spring.json --wait 2> /dev/null", status=1, shows="--skip speed-up")
+
+    demo.title("The good work is combined, validated and landed. The broken work is kept aside.")
+    demo.run("ctg land spring --skip speed-up 2> /dev/null | tail -7", shows="is now at")
+    demo.run("git ls-files discount.py README.md && grep sum prices.py", shows="discount.py")
+
+
 def main():
     with tempfile.TemporaryDirectory(prefix="ctg-demo-") as scratch:
         demo = Demo(Path(scratch))
         try:
             shared_checkout(demo)
             crash(demo)
+            isolated_tasks(demo)
         finally:
             for pane in json.loads(demo.quietly("ctg ps --json")).get("panes", []):
                 demo.quietly(f"ctg stop {pane['id']}")

@@ -220,7 +220,9 @@ class World:
         with self._closing, Client(self.repo.parent, self.env) as client:
             if client.home.daemon_lives():
                 for request in client.requests().requests:
-                    client.stop_request(request.id)
+                    # An id is looked up in the caller's repository, and earlier tests have used the same ones.
+                    if request.checkout.startswith(bytes(self.scratch)) and os.path.isdir(request.checkout):
+                        self.client_in(os.fsdecode(request.checkout)).stop_request(request.id)
                 for pane in reversed(client.panes().panes):
                     if client.stop(pane.id).state == UNPROVEN:
                         client.unlock(pane.id)
