@@ -23,7 +23,7 @@ sys.meta_path.append(Finder)
 def venv(world, request):
     """An active virtualenv with the main checkout installed editable, in one of the two ways that installers use."""
     style, where = getattr(request, "param", ("path", "outside"))
-    with_suite(world, **{"src/shop/__init__.py": "OK = True\n", ".gitignore": ".venv\n"})
+    with_suite(world, **{"src/shop/__init__.py": "OK = True\n", ".gitignore": ".venv\n__pycache__\n"})
     venv = world.repo / ".venv" if where == "inside" else world.scratch / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     (packages,) = venv.glob("lib/*/site-packages")
@@ -99,7 +99,7 @@ def test_a_worktree_gets_the_listed_ignored_files_and_runs_setup(world):
 
 def test_a_failed_setup_fails_the_task_and_can_be_retried(world):
     with_suite(world, f'setup = ["sh", "-c", "echo no network >&2; test -e {world.scratch}/online"]')
-    assert "setup failed\n  no network" in submit(world, change("one")).note
+    assert "\n  no network" in submit(world, change("one")).note
     (world.scratch / "online").touch()
     world.ctg("request", "resume", "job")
 
@@ -112,3 +112,32 @@ def test_a_missing_required_filter_is_named_and_the_creation_rolled_back(world):
     request = submit(world, change("one"))
     assert "git-lfs-absent" in request.tasks[0].cause
     assert (leftovers(world.repo), list(request.worktrees)) == ([], [])
+
+
+def test_a_check_sees_what_setup_builds_from_the_candidate(world):
+    with_suite(world, 'setup = ["cp", "in", "out"]', **{"in": "good", ".gitignore": "out\n"})
+    assert states(submit(world, change("one", "echo bad > in", check=sh("grep -q good out")))) == ["needs_attention"]
+
+
+def test_a_pass_that_may_rest_on_a_workers_ignored_file_is_not_reused(world):
+    with_suite(world, **{".gitignore": "crutch\n"})
+    needs_it = sh("test -e crutch")
+    submit(world, change("one", "touch one crutch", check=needs_it), finalChecks=[needs_it])
+    assert "failed" in world.ctg("land", "job", status=1).stderr
+
+
+def test_an_install_of_the_primary_checkout_is_overridden_from_a_linked_one_too(world, venv):
+    git(world.repo, "worktree", "add", "-q", "-b", "feature", world.scratch / "feature")
+    world.client = world.client_in(world.scratch / "feature")
+    request = submit(world, change("breaks", "echo OK = False > src/shop/__init__.py", check=sh("runner")))
+    assert states(request) == ["needs_attention"]
+
+
+@pytest.mark.parametrize("venv", [("path", "inside")], indirect=True, ids=str)
+def test_an_included_virtualenv_runs_the_worktrees_code(world, venv):
+    commit(world.repo, {".worktreeinclude": ".venv\n"})
+    check = sh("PYTHONPATH=. .venv/bin/runner")
+    request = submit(
+        world, change("fine", check=check), change("bad", "echo OK = 0 > src/shop/__init__.py", check=check)
+    )
+    assert states(request) == ["ready_to_integrate", "needs_attention"]

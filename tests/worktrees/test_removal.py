@@ -77,9 +77,8 @@ def answer(world, *arguments, replies):
 
 
 def test_discard_asks_stops_the_work_and_saves_what_git_can_hold(world):
-    script = (
-        "touch kept; git add kept; git commit -qm Kept; echo edit > a.txt; touch draft mine.log; echo up; sleep 999"
-    )
+    script = "touch kept; git add kept; git commit -qm Kept; echo staged > a.txt; git add a.txt"
+    script += "; echo edit > a.txt; touch draft mine.log; echo up; sleep 999"
     world.client.delegate({"mode": "isolated", "id": "job", "goal": "g", "tasks": [change("one", script)]})
     world.prints(
         next(v for v in world.client.watch_request("job") if v.tasks[0].worker.pane_id).tasks[0].worker.pane_id, "up"
@@ -94,6 +93,7 @@ def test_discard_asks_stops_the_work_and_saves_what_git_can_hold(world):
     assert ref in screen
     assert git(world.repo, "diff", "--name-only", "HEAD", ref).split() == ["a.txt", "draft", "kept"]
     assert git(world.repo, "log", "-1", "--format=%s", f"{ref}^") == "Kept"
+    assert git(world.repo, "show", f"{ref}^2:a.txt") == "staged"
 
 
 def test_only_what_was_shown_is_removed(world):

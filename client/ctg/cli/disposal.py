@@ -32,7 +32,7 @@ def recover(session: Session) -> None:
 def _describe(removal: Removal) -> None:
     branch = f" on {text(removal.branch)}" if removal.branch else ""
     say(f"{output.path(removal.path)}{branch} at {removal.tip[:12] or 'no commit'}", err=True)
-    commits = [f"{removal.unmerged_commits} unmerged commits"] if removal.unmerged_commits else []
+    commits = [output.count(removal.unmerged_commits, "unmerged commit")] if removal.unmerged_commits else []
     groups = {
         "belongs to": [removal.unfinished_request] if removal.unfinished_request else [],
         "saved first": [*commits, *removal.changes],
@@ -55,7 +55,7 @@ def _carry_out(session: Session, request_ids: Sequence[str], removals: Sequence[
         return output.emit(removals=list(map(output.plain_data, removals)), removed=True, rescueRefs=refs)
     for ref in refs:
         say(f"saved as {text(ref)}")
-    return say(f"Removed {len(removals)} worktrees.")
+    return say(f"Removed {output.count(len(removals), 'worktree')}.")
 
 
 @click.command()

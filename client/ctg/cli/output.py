@@ -46,6 +46,10 @@ def path(value: bytes) -> str:
     return text("~" + whole[len(home) :] if home and (whole + "/").startswith(home + "/") else whole)
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 10:
         return f"{max(seconds, 0):.1f}s"

@@ -43,7 +43,8 @@ def task_line(task: Task, with_time: bool = True) -> str:
     who = f"{text(task.role)} on {route(task.route)}" if task.role else "command"
     facts = [who, *([duration(seconds)] if seconds and with_time else []), *_spending(worker.tokens, worker.cost_usd)]
     doing = text(worker.current_tool or worker.activity)
-    return f"{task.id} {text(task.name)} ({', '.join(facts)})" + (f": {doing}" if doing else "")
+    name = "" if task.name == task.id else f" {text(task.name)}"
+    return f"{text(task.id)}{name} ({', '.join(facts)})" + (f": {doing}" if doing else "")
 
 
 def progress(request: Request, live: bool) -> list[str]:
@@ -98,7 +99,7 @@ def _evidence(entries: Sequence[Evidence]) -> None:
 
 
 def _generation(request: Request, generation: Generation) -> None:
-    tasks = ", ".join(task for stage in generation.stages if stage.done for task in stage.task_ids) or "nothing"
+    tasks = ", ".join(task for stage in generation.stages for task in stage.task_ids) or "no changeset"
     say(f"\n{colored(state(generation))} generation {generation.number}: {text(tasks)} on {generation.base[:12]}")
     if generation.worktree:
         say(f"  {path(generation.worktree)} at {generation.tip[:12]}")
@@ -111,8 +112,12 @@ def _generation(request: Request, generation: Generation) -> None:
 def advice(request: Request) -> str:
     """The next command, with what a person has to do before it."""
     latest = request.generations[-1] if request.generations else Generation()
+    if stuck := next((task for task in request.tasks if state(task) == "needs attention" and task.worktree), None):
+        return f"run `{request.next}`; or commit a fix in {text(stuck.worktree)}, and land again"
+    if state(latest) == "conflict":
+        return f"then run `{request.next}`; or leave that work out with `--skip {latest.stages[-1].task_ids[0]}`"
     if state(latest) == "validation failed" and request.next == f"ctg land {request.id}":
-        fix = "" if latest.corrected else f"commit one fix in {text(latest.worktree)}, or "
+        fix = "" if latest.corrected or not latest.worktree else f"commit one fix in {text(latest.worktree)}, or "
         return f"{fix}leave a task out with `--skip TASK`; then run `{request.next}`"
     return f"then run `{request.next}`" if latest.cause or request.blockers else f"run `{request.next}`"
 
@@ -145,7 +150,7 @@ def task_details(task: Task, with_answer: bool = True) -> None:
 
 
 def _review(review: Review) -> None:
-    say(f"\n{text(review.target)}: {review.file_count} files, {review.base[:12]}..{review.tip[:12]}")
+    say(f"\n{text(review.target)}: {output.count(review.file_count, 'file')}, {review.base[:12]}..{review.tip[:12]}")
     for finding in review.findings:
         place = f" {text(finding.file)}:{finding.line}" if finding.file else ""
         confidence = f", confidence {finding.confidence}" if finding.confidence else ""
@@ -187,7 +192,7 @@ def details(request: Request, tasks: Sequence[Task] | None = None, with_outlook:
         say()
         outlook(request)
     elif request.worktrees and not request.next:
-        say(f"\n{len(request.worktrees)} worktrees hold unmerged work and were kept; `ctg prune` removes them")
+        say(f"\nKept for unmerged work: {output.count(len(request.worktrees), 'worktree')}; see `ctg prune`.")
 
 
 def plan(request: Request) -> None:

@@ -13,9 +13,15 @@ _GIT_IN_SH = " ".join(GIT)
 
 
 def add_worktree(path: str, branch: str, commit: str) -> list[str]:
-    """Without tracking it needs no lock on the repository's config."""
-    where = ["--no-track", "-b", branch] if branch else ["--detach"]
-    return [*GIT, "worktree", "add", "--quiet", *where, "--", path, commit]
+    """With no commit, the branch exists. Without tracking, a new one needs no lock on the repository's config."""
+    how = ["--detach"] if not branch else ["--no-track", "-b", branch] if commit else []
+    # Forced, to replace git's record of a directory that was deleted.
+    return [*GIT, "worktree", "add", "--quiet", "--force", *how, "--", path, commit or branch]
+
+
+def start_over(commit: str) -> list[str]:
+    """Also removes the new files that stdin lists."""
+    return [*_SH, f'xargs -0 rm -f --; exec {_GIT_IN_SH} reset --quiet --hard "$1"', "git reset", commit]
 
 
 def remove_worktree(path: str) -> list[str]:
@@ -90,10 +96,15 @@ def take_paths(commit: str) -> list[str]:
 
 def rescue(ref: str, index_file: str, parents: Sequence[str]) -> list[str]:
     """Saves the tracked changes, and the new files that stdin lists, as a commit. The worktree stays as it is."""
-    script = (
-        'ref=$1; export GIT_INDEX_FILE=$2; shift 2; rm -f "$GIT_INDEX_FILE"; git read-tree HEAD; git add --update; '
-        'git update-index --add --replace -z --stdin; tree=$(git write-tree); rm "$GIT_INDEX_FILE"; '
-        'saved=$(git -c user.name=ctg -c user.email=ctg@localhost commit-tree -m "Uncommitted work" "$@" "$tree"); '
-        'git update-ref "$ref" "$saved"'
-    )
+    script = """
+        ref=$1 index=$2; shift 2
+        save() { git -c user.name=ctg -c user.email=ctg@localhost commit-tree "$@"; }
+        if ! git diff-index --quiet --cached HEAD && staged=$(git write-tree); then
+            set -- "$@" -p "$(save -m "Staged work" -p HEAD "$staged")"
+        fi
+        export GIT_INDEX_FILE="$index"
+        rm -f "$index"; git read-tree HEAD; git add --update; git update-index --add --replace -z --stdin
+        saved=$(save -m "Uncommitted work" "$@" "$(git write-tree)")
+        rm "$index"; git update-ref "$ref" "$saved"
+    """
     return [*_SH, script, "git rescue", ref, index_file, *(word for parent in parents for word in ("-p", parent))]

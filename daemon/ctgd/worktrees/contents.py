@@ -61,13 +61,15 @@ def begin_making(worktree: Worktree, occasion: str) -> None:
         _save(worktree, f"before-{occasion}", _strays(worktree.path))
 
 
-def end_making(worktree: Worktree, occasion: str) -> None:
+def end_making(worktree: Worktree, occasion: str, ignored_only: bool) -> None:
     """What has appeared since can be made again. A person's file stays theirs, even if a check has written to it."""
     before, made = _load(worktree, f"before-{occasion}"), _load(worktree, _MADE) or {}
-    if before is not None:
-        now = _strays(worktree.path).items()
-        _save(worktree, _MADE, {path: stamp for path, stamp in now if before.get(path) in (None, made.get(path))})
-        os.unlink(os.path.join(worktree.support, f"before-{occasion}"))
+    if before is None:
+        return
+    source = _strays(worktree.path, with_ignored=False).keys() - made.keys() if ignored_only else set()
+    now = ((path, stamp) for path, stamp in _strays(worktree.path).items() if path not in source)
+    _save(worktree, _MADE, {path: stamp for path, stamp in now if before.get(path) in (None, made.get(path))})
+    os.unlink(os.path.join(worktree.support, f"before-{occasion}"))
 
 
 @dataclass
@@ -86,6 +88,10 @@ def _not_made(worktree: Worktree, with_ignored: bool) -> list[bytes]:
     made = _load(worktree, _MADE) or {}
     strays = _strays(worktree.path, with_ignored).items()
     return [os.fsencode(path) for path, stamp in strays if made.get(path) != stamp]
+
+
+def is_pristine(worktree: Worktree) -> bool:
+    return not _not_made(worktree, with_ignored=True)
 
 
 def contents(worktree: Worktree) -> Contents:

@@ -1,6 +1,7 @@
 """The environment of a pane in a worktree, in which that worktree's code is what runs.
 
-Paths into the main checkout are mapped onto the worktree. Python needs more, since an editable install names the main
+Paths into any other checkout of the repository are mapped onto the worktree.
+Python needs more, since an editable install names such a
 checkout from inside site-packages. So the caller's virtualenv is replaced by a thin one that borrows its packages and
 redirects such imports. Whatever is installed then lands in the thin one. For an interpreter outside any virtualenv,
 the same redirection comes in through PYTHONPATH.
@@ -13,6 +14,7 @@ import shutil
 from importlib import resources
 from pathlib import Path
 
+from ctgd.git.layout import work_trees
 from ctgd.keeper.linux import contains
 from ctgd.panes.plan import PanePlan
 from ctgd.worktrees.records import Worktree, Worktrees
@@ -27,7 +29,15 @@ def adapt(worktrees: Worktrees, plan: PanePlan) -> None:
         plan.argv, plan.environment = _redirected(worktree, plan.argv, plan.environment)
 
 
+def _other_checkouts(worktree: Worktree) -> list[str]:
+    """Of the same repository, innermost first. Any of them may be the one that is installed."""
+    found = {worktree.main, *work_trees(worktree.repository)} - {worktree.path}
+    return sorted(found, key=len, reverse=True)
+
+
 def _redirected(worktree: Worktree, argv: list[str], given: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+    others = _other_checkouts(worktree)
+
     def in_thin_environment(path: str) -> str:
         """The same, if it is not a virtualenv's `bin`."""
         venv = os.path.dirname(path.rstrip("/"))
@@ -36,11 +46,12 @@ def _redirected(worktree: Worktree, argv: list[str], given: dict[str, str]) -> t
 
     def mapped(path: str) -> str:
         real = os.path.realpath(path) if os.path.isabs(path) else ""
-        if not contains(worktree.main, real) or contains(os.path.dirname(worktree.path), real):
+        other = next((other for other in others if contains(other, real)), None)
+        if other is None or any(contains(own, real) for own in (worktree.path, worktree.support)):
             return path
-        moved = worktree.path + real.removeprefix(worktree.main)
+        moved = worktree.path + real.removeprefix(other)
         # A checkout that is the home directory contains much that is not the project's.
-        return moved if os.path.exists(moved) or not contains(worktree.main, given.get("HOME", "")) else path
+        return moved if os.path.exists(moved) or not contains(other, given.get("HOME", "")) else path
 
     environment = {name: value for name, value in given.items() if name not in _DROPPED}
     places = [in_thin_environment(place) for place in os.get_exec_path(given)]
@@ -74,12 +85,16 @@ def _write_redirection(worktree: Worktree, file: Path) -> None:
         code = resources.files(__package__).joinpath("redirect.py").read_text()
         file.parent.mkdir(parents=True, exist_ok=True)
         draft = file.with_suffix(".new")
-        draft.write_text(f"{code}\n\ninstall({worktree.main!a}, {worktree.path!a})\n")
+        draft.write_text(f"{code}\n\ninstall({_other_checkouts(worktree)!a}, {worktree.path!a})\n")
         draft.rename(file)
 
 
 def _thin_environment(worktree: Worktree, venv: str) -> str:
-    thin = Path(worktree.support, "venv-" + hashlib.sha256(os.fsencode(venv)).hexdigest()[:8])
+    name = "venv-" + hashlib.sha256(os.fsencode(venv)).hexdigest()[:8]
+    return make_thin_environment(worktree, venv, Path(worktree.support, name))
+
+
+def make_thin_environment(worktree: Worktree, venv: str, thin: Path) -> str:
     if (thin / "pyvenv.cfg").exists():
         return str(thin)
     shutil.rmtree(thin, ignore_errors=True)

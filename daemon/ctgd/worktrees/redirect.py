@@ -1,4 +1,4 @@
-"""Runs inside a project's own Python, of any version from 3.7 on: imports from the main checkout go to a worktree.
+"""Runs inside a project's own Python, of any version from 3.7 on: imports from another checkout go to a worktree.
 
 ctgd copies this file, with a call of `install` at its end. It never imports it.
 """
@@ -14,17 +14,23 @@ if TYPE_CHECKING:
 
 
 class Redirect:
-    """Asks the other finders, and corrects an answer that lies in the main checkout."""
+    """Asks the other finders, and corrects an answer that lies in another checkout."""
 
-    def __init__(self, main: str, worktree: str) -> None:
-        self.main, self.worktree = os.path.join(main, ""), os.path.join(worktree, "")
+    def __init__(self, others: list[str], worktree: str) -> None:
+        self.others, self.worktree = [os.path.join(other, "") for other in others], os.path.join(worktree, "")
+        self.prefix = os.path.join(os.path.realpath(sys.base_prefix), "")
 
     def moved(self, path: str) -> str:
         real = os.path.join(os.path.realpath(path), "")
-        installed = "/site-packages/" in real or real.startswith(os.path.join(os.path.realpath(sys.base_prefix), ""))
-        if installed or not real.startswith(self.main) or real.startswith(os.path.dirname(self.worktree[:-1])):
+        other = next((other for other in self.others if real.startswith(other)), None)
+        if other is None or real.startswith((self.worktree, os.path.dirname(__file__))):
             return path
-        return (self.worktree + real[len(self.main) :]).rstrip("/")
+        # A checkout can contain a virtualenv, or a whole Python.
+        if "/site-packages/" in real[len(other) - 1 :] or (
+            self.prefix.startswith(other) and real.startswith(self.prefix)
+        ):
+            return path
+        return (self.worktree + real[len(other) :]).rstrip("/")
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         finders = [finder for finder in sys.meta_path if type(finder).__name__ != "Redirect"]
@@ -47,8 +53,8 @@ class Redirect:
         return importlib.util.spec_from_file_location(name, origin)
 
 
-def install(main: str, worktree: str) -> None:
-    redirect = Redirect(main, worktree)
+def install(others: list[str], worktree: str) -> None:
+    redirect = Redirect(others, worktree)
     sys.path[:] = [redirect.moved(entry) if entry else entry for entry in sys.path]
     if not any(type(finder).__name__ == "Redirect" for finder in sys.meta_path):
         sys.meta_path.insert(0, redirect)

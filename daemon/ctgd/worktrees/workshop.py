@@ -14,12 +14,11 @@ from ctgd.git import read, state, write
 from ctgd.git.layout import git_directories
 from ctgd.keeper.linux import contains
 from ctgd.panes.registry import Panes
-from ctgd.worktrees import contents
+from ctgd.worktrees import contents, included
 from ctgd.worktrees.contents import Stakes
 from ctgd.worktrees.records import Worktree, Worktrees
 from ctgd.worktrees.steps import Steps, git_failure, nul_separated
 
-INCLUDE_FILE = ".worktreeinclude"
 RESCUE = "refs/ctg/rescue"
 SETUP_SECONDS = 1800
 
@@ -31,22 +30,21 @@ class Workshop:
         self._locks: defaultdict[str, anyio.Lock] = defaultdict(anyio.Lock)
 
     async def make(self, steps: Steps, worktree: Worktree, commit: str) -> None:
-        """Check the commit out, or leave nothing behind."""
+        """Check the commit out, or leave nothing behind. One that someone has removed comes back on its branch."""
         name = "make a worktree"
         if git_directories(worktree.path) and not await steps.has_run(name):
             return
         os.makedirs(os.path.dirname(worktree.path), 0o700, exist_ok=True)
+        existing = await anyio.to_thread.run_sync(read.resolve, worktree.repository, worktree.ref or "-")
+        argv = write.add_worktree(worktree.path, worktree.branch, "" if existing else commit)
         async with self._locks[worktree.repository]:
-            try:
-                ran = await steps.run(name, write.add_worktree(worktree.path, worktree.branch, commit), _seat(worktree))
-            except CtgError:
-                await self.worktrees.forget(worktree)
-                raise
+            ran = await steps.run(name, argv, _seat(worktree))
         if not ran.succeeded:
             # If this fails too, the record stays and `ctg prune` finds it.
             with contextlib.suppress(CtgError):
                 tip = await anyio.to_thread.run_sync(read.resolve, worktree.repository, worktree.ref or "-")
-                await self.remove(steps, worktree, tip if tip == commit else "")
+                if not existing or tip == commit:
+                    await self.remove(steps, worktree, tip)
             raise git_failure(name, ran)
 
     async def sync_submodules(self, steps: Steps, worktree: Worktree, occasion: str = "") -> None:
@@ -60,23 +58,26 @@ class Workshop:
     async def prepare(self, steps: Steps, worktree: Worktree, setup: Sequence[str] | None) -> None:
         """Give it what git does not: submodules, the listed ignored files, and whatever `setup` makes."""
         await self.sync_submodules(steps, worktree)
-        if not setup and not os.path.isfile(os.path.join(worktree.main, INCLUDE_FILE)):
+        if not setup and not os.path.isfile(os.path.join(worktree.main, included.FILE)):
             return
-        async with self.making(worktree, steps):
-            await anyio.to_thread.run_sync(_copy_included, worktree)
-            ran = await steps.run("setup", list(setup), worktree.checkout, seconds=SETUP_SECONDS) if setup else None
+        async with self.making(worktree, steps, ignored_only=False):
+            await anyio.to_thread.run_sync(included.copy, worktree)
+            await self.run_setup(steps, worktree, setup)
+
+    async def run_setup(self, steps: Steps, worktree: Worktree, setup: Sequence[str] | None) -> None:
+        ran = await steps.run("setup", list(setup), worktree.checkout, seconds=SETUP_SECONDS) if setup else None
         if ran and not ran.succeeded:
             raise CtgError(REFUSED, "the worktree's setup failed", f"see `ctg logs {ran.pane.id}`", ran.last_words)
 
     @contextlib.asynccontextmanager
-    async def making(self, worktree: Worktree, steps: Steps) -> AsyncIterator[None]:
+    async def making(self, worktree: Worktree, steps: Steps, ignored_only: bool) -> AsyncIterator[None]:
         """Files that appear meanwhile will not stand in the way of its removal."""
-        occasion = steps.prefix.replace("/", "-")
+        occasion = steps.prefix.replace("/", "-") + ("-checks" if ignored_only else "-setup")
         await anyio.to_thread.run_sync(contents.begin_making, worktree, occasion)
         try:
             yield
         finally:
-            await anyio.to_thread.run_sync(contents.end_making, worktree, occasion)
+            await anyio.to_thread.run_sync(contents.end_making, worktree, occasion, ignored_only)
 
     def obstacles(self, worktree: Worktree, stakes: Stakes, spared_panes: Container[str] = ()) -> list[str]:
         """What stops a removal even on a person's word."""
@@ -84,11 +85,16 @@ class Workshop:
         found = [f"{p.id} ({p.name}) is inside it" for p in inside if contains(worktree.path, os.fsdecode(p.directory))]
         return found + (["it is locked; `git worktree unlock` allows it"] if stakes.locked else [])
 
-    async def remove_if_idle(self, steps: Steps, worktree: Worktree, expected: str, rescue_as: str = "") -> list[str]:
-        """Remove it if it holds just the expected commit. Returns what is in the way otherwise."""
+    async def remove_if_idle(
+        self, steps: Steps, worktree: Worktree, expected: str, rescue_as: str = "", abandoned: bool = False
+    ) -> list[str]:
+        """Remove it if it holds just the expected commit. Returns what is in the way otherwise.
+
+        In one whose merge was `abandoned`, whatever a rescue can save is not in the way.
+        """
         stakes = await anyio.to_thread.run_sync(contents.stakes, worktree)
-        blockers = self.obstacles(worktree, stakes) + stakes.changes + stakes.losses
-        if unexpected := {stakes.head, stakes.tip} - {"", expected}:
+        blockers = self.obstacles(worktree, stakes) + ([] if abandoned else stakes.changes) + stakes.losses
+        if not abandoned and (unexpected := {stakes.head, stakes.tip} - {"", expected}):
             blockers.append(f"it has moved on to the commit {min(unexpected)[:12]}")
         if not blockers:
             if rescue_as:
@@ -126,17 +132,3 @@ class Workshop:
 
 def _seat(worktree: Worktree) -> str:
     return worktree.main if git_directories(worktree.main) else worktree.repository
-
-
-def _copy_included(worktree: Worktree) -> None:
-    """Only what git ignores: anything else would be uncommitted work slipping in."""
-    main, patterns = worktree.main, os.path.join(worktree.main, INCLUDE_FILE)
-    if not os.path.isfile(patterns):
-        return
-    listed = read.read(main, "ls-files", "-z", "--others", "--ignored", f"--exclude-from={patterns}").split(b"\0")[:-1]
-    for path in read.ignored(main, (f"./{os.fsdecode(path)}" for path in listed if not path.endswith(b"/"))):
-        target = os.path.normpath(os.path.join(worktree.path, path))
-        if not os.path.lexists(target) and contains(worktree.path, os.path.realpath(os.path.dirname(target))):
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            shutil.copy2(os.path.join(main, path), f"{target}.ctg-new", follow_symlinks=False)
-            os.rename(f"{target}.ctg-new", target)

@@ -269,6 +269,7 @@ class Evidence(_message.Message):
     PANE_ID_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     REUSED_FROM_FIELD_NUMBER: _builtins.int
+    REUSABLE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A check's command line."""
     tree: _builtins.str
@@ -279,6 +280,8 @@ class Evidence(_message.Message):
     """After a failure: the last 8 KiB of each stream, or the judge's findings."""
     reused_from: _builtins.str
     """The task whose candidate has this tree, and passed this check."""
+    reusable: _builtins.bool
+    """The worktree held no ignored file of its own making, so a fresh one would give the same result."""
     def __init__(
         self,
         *,
@@ -289,10 +292,11 @@ class Evidence(_message.Message):
         pane_id: _builtins.str = ...,
         output: _builtins.str = ...,
         reused_from: _builtins.str = ...,
+        reusable: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "name", b"name", "output", b"output", "pane_id", b"pane_id", "passed", b"passed", "reused_from", b"reused_from", "tree", b"tree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "name", b"name", "output", b"output", "pane_id", b"pane_id", "passed", b"passed", "reusable", b"reusable", "reused_from", b"reused_from", "tree", b"tree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -218,3 +218,29 @@ def test_isolated_work_says_what_a_directory_lacks_and_leaves_nothing(own_world,
     with pytest.raises(CtgError, match=cause):
         own_world.client_in(directory).delegate(document(change("one")))
     assert not (own_world.home.ctg_home / "worktrees").exists()
+
+
+@pytest.mark.parametrize("failing", ["the command", "the commit"])
+def test_resuming_a_command_never_does_its_work_twice(world, failing):
+    once = f"mkdir {world.scratch}/failed && exit 1; true"
+    world.install("hook", once if failing == "the commit" else "true")
+    (world.repo / ".git/hooks/pre-commit").symlink_to(world.scratch / "bin/hook")
+    request = submit(
+        world, change("one", f"echo more >> a.txt; echo x >> new; {once if failing == 'the command' else ''}")
+    )
+    assert states(request) == ["needs_attention"]
+    act(world, "resume")
+    act(world, "land")
+    assert [(world.repo / name).read_text() for name in ("a.txt", "new")] == ["one\nmore\n", "x\n"]
+
+
+def test_a_commit_by_hand_stands_in_for_a_failed_command(world):
+    commit(place(submit(world, change("one", "exit 3")).tasks[0]), {"by-hand": "x"})
+    assert status(act(world, "land")) == "completed"
+
+
+def test_a_source_file_that_a_check_made_is_never_taken_for_granted(world):
+    directory = place(submit(world, change("one", check=sh("test -e made || touch made"))).tasks[0])
+    assert "uncommitted changes" in act(world, "resume").note
+    act(world, "abort")
+    assert (directory / "made").exists()

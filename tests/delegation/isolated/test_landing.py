@@ -1,5 +1,7 @@
 """Nothing reaches the user's checkout unless that very tree has passed, and nothing of theirs is lost on the way."""
 
+import shutil
+
 import pytest
 
 from ctgapi.errors import CtgError
@@ -83,6 +85,7 @@ def test_candidates_that_fail_only_together_never_land(world):
         ({}, "echo true > suite", "changes suite"),
         ({}, 'sed -i \'s/"sh", "suite"/"true"/\' .ctg.toml', "changes .ctg.toml"),
         ({"tests/test_a.py": "assert 1"}, "rm tests/test_a.py", "deletes tests/test_a.py"),
+        ({"tests/test_a.py": "assert 1"}, "mv tests/test_a.py tests/a.txt", "deletes tests/test_a.py"),
         (
             {".ctg.toml": "", "Makefile": "test:\n\tsh suite\n"},
             "printf 'test:\\n\\ttrue\\n' > Makefile",
@@ -258,3 +261,16 @@ def test_a_worker_may_not_land(world):
     attempt = world.delegate({"run": sh("ctg land job"), "access": "write"})
     assert "a worker may not land" in attempt.tasks[0].cause
     assert "next: ctg land job" in world.ctg("recover").stdout
+
+
+def test_skipping_a_conflict_lands_the_rest_and_cleans_up(world):
+    submit(world, change("one", "echo 1 > a.txt"), change("two", "echo 2 > a.txt"))
+    assert "--skip two" in world.ctg("land", "job", status=1).stderr
+    assert world.json("land", "job", "--skip", "two")["status"] == "completed"
+
+
+def test_a_worktree_that_someone_removed_comes_back(world):
+    flaky = sh(f"mkdir {world.scratch}/second-time && exit 1; true")
+    submit(world, change("one"), finalChecks=[flaky])
+    shutil.rmtree(place(act(world, "land").generations[0]))
+    assert status(act(world, "land")) == "completed"

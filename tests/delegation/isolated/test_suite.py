@@ -30,6 +30,9 @@ PYPROJECT = {
         (["pytest"], PYPROJECT, {"pyproject.toml": PYPROJECT["pyproject.toml"].replace('"a"', '"b"')}, False),
         (["pytest", "tests/test_a.py"], PYPROJECT, {"tests/test_a.py": "a = 2"}, False),
         (["sh", "-c", "cd . && ./ci/run --all"], {"ci/run": "1"}, {"ci/run": "2"}, True),
+        (["pytest"], PYPROJECT, {"tests/conftest.py": "collect_ignore = ['test_a.py']"}, True),
+        (["pytest"], PYPROJECT, {"tests/conftest.py": "import os"}, False),
+        (["sh", "-c", "test ! -e b"], {"a": "1"}, {"b": "1"}, False),
         (["make", "test"], {"Makefile": "1"}, {"GNUmakefile": "2"}, True),
     ],
 )

@@ -15,6 +15,7 @@ from ctgd.delegation.isolated.machine import TEXT, find_task
 from ctgd.delegation.isolated.runner import IsolatedRunner, branch_tip
 from ctgd.delegation.records import Edit, Saved
 from ctgd.git import state
+from ctgd.git.layout import git_directories
 from ctgd.panes.caller import Caller
 from ctgd.store.store import Change
 from ctgd.worktrees.records import Worktree, Worktrees
@@ -92,9 +93,7 @@ class Actions:
             [],
         )
         for worktree in (w for w in services.workshop.worktrees.owned_by(saved.key) if w.name in names):
-            expected, unique = cleanup.expectation(record, worktree)
-            rescue_as = f"{record.id}/{worktree.name.lstrip('+')}" if unique else ""
-            found = await services.workshop.remove_if_idle(steps, worktree, expected, rescue_as)
+            found = await cleanup.remove(services.workshop, steps, record, worktree)
             blockers += [f"{worktree.path}: {blocker}" for blocker in found]
         if blockers:
             raise CtgError(
@@ -217,7 +216,7 @@ class _Look:
             if task.status == tables.CANDIDATE or not task.role:
                 raise
             candidate = None
-        finished = task.worker.outcome == SUCCEEDED or not task.role
+        finished = task.worker.outcome == SUCCEEDED or self._by_hand(task)
         if candidate and not finished:
             candidate = None
         elif not candidate and task.status == tables.STUCK and task.candidate.commit and finished:
@@ -241,7 +240,8 @@ class _Look:
         candidates_by_task = {task.id: found for task in open_tasks if (found := self._landable_candidate(task))}
         generation, fix = machine.live(record), None
         if generation and generation.status == tables.INVALID and not skipped and not candidates_by_task:
-            fix = self._correction()
+            worktree = self._worktree(integration.worktree_name(generation))
+            fix = self._correction() if worktree and git_directories(worktree.path) else None
 
         def apply(record: Request) -> None:
             for name in skipped:
@@ -255,9 +255,15 @@ class _Look:
 
         return apply
 
+    def _by_hand(self, task: Task) -> bool:
+        """Its HEAD is younger than the run that failed, so it is not that run's unfinished work."""
+        worktree, ended = self._worktree(task.id), task.worker.started_unix_seconds + task.worker.duration_seconds
+        git = worktree and git_directories(worktree.path)
+        return bool(git and os.path.exists(log := os.path.join(git.own, "logs/HEAD")) and os.stat(log).st_mtime > ended)
+
     def _landable_candidate(self, task: Task) -> Revision | None:
         try:
-            return self._new_candidate(task) if task.worker.outcome == SUCCEEDED else None
+            return self._new_candidate(task) if task.worker.outcome == SUCCEEDED or self._by_hand(task) else None
         except CtgError:
             if task.status == tables.CANDIDATE:
                 raise

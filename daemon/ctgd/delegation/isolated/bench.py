@@ -54,7 +54,8 @@ def shown(paths: Sequence[bytes]) -> list[str]:
 
 
 def as_cause(error: CtgError) -> str:
-    return wire_text("\n".join([error.message, *(f"  {line}" for line in error.details)]))
+    advice = f"; {error.hint}" if error.hint else ""
+    return wire_text("\n".join([error.message + advice, *(f"  {line}" for line in error.details)]))
 
 
 def revision(top: str, commit: str) -> Revision:
@@ -63,7 +64,7 @@ def revision(top: str, commit: str) -> Revision:
 
 def require_exactly(worktree: Worktree, commit: str = "") -> str:
     """The commit that a clean worktree is at, which must be the given one if there is one. It blocks."""
-    held, hint = contents.contents(worktree), f"look in {worktree.path}"
+    held, hint = contents.contents(worktree), ""
     if held.git.operation:
         raise CtgError(REFUSED, f"{held.git.operation} is under way in {worktree.path}", hint)
     if held.git.branch != worktree.ref:
@@ -92,11 +93,6 @@ class Bench:
     def repository(self) -> str:
         return os.fsdecode(self.record.repository)
 
-    def worktree(self, name: str) -> Worktree:
-        if found := self.services.workshop.worktrees.find(self.saved.key, name):
-            return found
-        raise CtgError(REFUSED, f"the worktree of {name} has been removed", f"see `ctg show {self.record.id}`")
-
     async def make_worktree(self, name: str, commit: str, detached: bool = False) -> Worktree:
         worktrees, record = self.services.workshop.worktrees, self.record
         if (worktree := worktrees.find(self.saved.key, name)) is None:
@@ -110,16 +106,19 @@ class Bench:
         await self.services.workshop.make(self.steps, worktree, commit)
         return worktree
 
-    async def run_gates(
-        self, worktree: Worktree, at: Revision, gates: Sequence[Gate], label: str, tag: str = "check"
-    ) -> list[Evidence]:
+    async def run_gates(self, worktree: Worktree, at: Revision, gates: Sequence[Gate], label: str) -> list[Evidence]:
         """Run every check, also after a failure. They count only if the worktree held exactly that commit."""
         evidence, fingerprints = [], set()
         if not gates:
             return []
-        async with self.services.workshop.making(worktree, self.steps):
+        if not await self.steps.has_run("check 0"):
+            if not await self.steps.has_run("setup"):
+                await in_thread(require_exactly, worktree, at.commit)
+            # Again for each commit, since what setup installs or builds comes from the source.
+            await self.services.workshop.prepare(self.steps, worktree, self.plan.setup)
+        async with self.services.workshop.making(worktree, self.steps, ignored_only=True):
             for index, gate in enumerate(gates):
-                entry, fingerprint = await self._run_gate(worktree, gate, f"{tag} {index}", label)
+                entry, fingerprint = await self._run_gate(worktree, gate, f"check {index}", label)
                 entry.tree = at.tree
                 evidence.append(entry)
                 fingerprints.add(fingerprint)
@@ -127,6 +126,9 @@ class Bench:
             await in_thread(require_exactly, worktree, at.commit)
             if fingerprints != {(await self.services.fingerprints.take(worktree.path)).fingerprint}:
                 raise CtgError(REFUSED, f"{worktree.path} changed between its checks", "run them again")
+            if await in_thread(contents.is_pristine, worktree):
+                for entry in evidence:
+                    entry.reusable = True
         return evidence
 
     async def _run_gate(self, worktree: Worktree, gate: Gate, step: str, label: str) -> tuple[Evidence, str]:

@@ -28,7 +28,12 @@ async def allocate(bench: Bench, task: Task) -> Edit:
 
 
 async def work(bench: Bench, task: Task) -> Edit:
-    worktree, workers = bench.worktree(task.id), bench.services.workers
+    worktree, workers = await bench.make_worktree(task.id, task.base), bench.services.workers
+    if task.worker.outcome == outcome.SUCCEEDED:
+        # Only committing its work has failed. A second run would do that work twice.
+        return await _collect(bench, task, worktree)
+    if not task.role and task.prompts > 1 and not await bench.steps.has_run("worker"):
+        await _undo_earlier_run(bench, task, worktree)
     pane_id = await workers.ensure(await in_thread(_order, bench, task, worktree), bench.steps.caller)
 
     def show_pane(record: Request) -> None:
@@ -51,6 +56,16 @@ async def work(bench: Bench, task: Task) -> Edit:
         result(record)
 
     return record_all
+
+
+async def _undo_earlier_run(bench: Bench, task: Task, worktree: Worktree) -> None:
+    """A command starts from its base again. What its last run left is saved first."""
+    stakes = await in_thread(contents.stakes, worktree)
+    if stakes.changes or stakes.head != task.base:
+        await bench.services.workshop.rescue(bench.steps, worktree, stakes, f"{bench.record.id}/{task.id}-{task.round}")
+        await bench.steps.git(
+            "start over", write.start_over(task.base), worktree.checkout, nul_separated(stakes.new_files)
+        )
 
 
 def _order(bench: Bench, task: Task, worktree: Worktree) -> Order:
@@ -122,8 +137,10 @@ def candidate_in(worktree: Worktree, task: Task) -> Revision:
 
 
 async def check(bench: Bench, task: Task) -> Edit:
-    planned, worktree, label = bench.plan.tasks[task.id], bench.worktree(task.id), f"{bench.record.id}.{task.id}"
-    evidence = await bench.run_gates(worktree, task.candidate, planned.checks, label)
+    planned, label = bench.plan.tasks[task.id], f"{bench.record.id}.{task.id}"
+    evidence = await bench.run_gates(
+        worktree := await bench.make_worktree(task.id, task.base), task.candidate, planned.checks, label
+    )
     if planned.judge and not task.follow_ups and all(entry.passed for entry in evidence):
         evidence.append(await bench.judge(planned.judge, worktree, task.base, task.candidate, label))
     complaint = prompts.correction([(entry.name, entry.cause, entry.output) for entry in evidence if not entry.passed])

@@ -10,6 +10,8 @@ from ctgd.delegation.isolated.integration import worktree_name
 from ctgd.delegation.isolated.tables import COMPLETED, PROMOTED, SUPERSEDED
 from ctgd.delegation.records import Edit
 from ctgd.worktrees.records import Worktree
+from ctgd.worktrees.steps import Steps
+from ctgd.worktrees.workshop import Workshop
 
 _SHOWN_BLOCKERS = 20
 
@@ -25,18 +27,25 @@ def expectation(record: Request, worktree: Worktree) -> tuple[str, bool]:
     return "", False
 
 
+async def remove(workshop: Workshop, steps: Steps, record: Request, worktree: Worktree) -> list[str]:
+    """Returns what is in the way. Work that exists nowhere else gets a rescue ref."""
+    expected, unique = expectation(record, worktree)
+    superseded = (g for g in record.generations if g.status == SUPERSEDED and worktree_name(g) == worktree.name)
+    abandoned = any(not stage.done for generation in superseded for stage in generation.stages)
+    rescue_as = f"{record.id}/{worktree.name.lstrip('+')}" if unique or abandoned else ""
+    return await workshop.remove_if_idle(steps, worktree, expected, rescue_as, abandoned)
+
+
 async def clean(bench: Bench) -> Edit:
     record, workshop, blockers = bench.record, bench.services.workshop, []
     landed = {task.id for task in record.tasks if task.status == COMPLETED}
     spent = {worktree_name(g) for g in record.generations if g.status in (PROMOTED, SUPERSEDED)}
     for worktree in workshop.worktrees.owned_by(bench.saved.key):
-        expected, unique = expectation(record, worktree)
         # An unmerged candidate stays until someone releases or discards it.
-        if unique and worktree.name not in spent:
+        if expectation(record, worktree)[1] and worktree.name not in spent:
             continue
         try:
-            rescue_as = f"{record.id}/{worktree.name.lstrip('+')}" if unique else ""
-            found = await workshop.remove_if_idle(bench.steps, worktree, expected, rescue_as)
+            found = await remove(workshop, bench.steps, record, worktree)
         except CtgError as error:
             found = [as_cause(error)]
         if worktree.name in landed | spent:

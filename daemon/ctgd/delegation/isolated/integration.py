@@ -9,7 +9,7 @@ from ctgd.delegation.isolated import machine, suite
 from ctgd.delegation.isolated.bench import Bench, in_thread, require_exactly, revision, shown
 from ctgd.delegation.isolated.plan import SUITE_GUARD, Gate
 from ctgd.delegation.records import Edit
-from ctgd.git import state, write
+from ctgd.git import read, state, write
 from ctgd.worktrees import contents
 from ctgd.worktrees.records import Worktree
 from ctgd.worktrees.steps import git_failure
@@ -59,6 +59,10 @@ def _operations(top: str, onto: str, new: Stage, message: str) -> list[list[str]
     if state.is_ancestor(top, new.source_base, onto):
         return [write.merge(new.source, message)]
     # Its base was amended, rebased or superseded. A merge would bring that back, so take only its own commits.
+    for merge in state.commits(top, new.source_base, new.source, "--merges"):
+        if read.read(top, "diff-tree", "--cc", "--no-commit-id", merge):
+            message = f"its base was replaced, and the changes made in its merge commit {merge[:12]} cannot be picked"
+            raise CtgError(REFUSED, message, "rebase it yourself, or skip it")
     return [write.pick(commit) for commit in state.commits(top, new.source_base, new.source, "--no-merges")]
 
 
@@ -108,11 +112,6 @@ async def validate(bench: Bench, generation: Generation) -> Edit:
     if all(entry.passed for entry in evidence):
         reused = {gate.name: entry for gate in plan.final_checks if (entry := _reusable(bench.record, gate, at.tree))}
         gates = [gate for gate in plan.final_checks if gate.name not in reused]
-        if gates and not await bench.steps.has_run("check 0"):
-            if not await bench.steps.has_run("setup"):
-                await in_thread(require_exactly, worktree, at.commit)
-            # Only now, because the staged work may have changed what setup installs.
-            await bench.services.workshop.prepare(bench.steps, worktree, plan.setup)
         evidence += [*reused.values(), *await bench.run_gates(worktree, at, gates, label)]
     if plan.final_judge and all(entry.passed for entry in evidence):
         evidence.append(await bench.judge(plan.final_judge, worktree, generation.base, at, label))
@@ -123,6 +122,6 @@ def _reusable(record: Request, gate: Gate, tree: str) -> Evidence | None:
     """The same command has passed on the same tree, as when one candidate is staged on an unchanged branch."""
     for task in (task for task in record.tasks if task.id in machine.staged(record)):
         for entry in task.evidence:
-            if (entry.name, entry.tree, entry.passed) == (gate.name, tree, True):
+            if (entry.name, entry.tree, entry.reusable) == (gate.name, tree, True):
                 return Evidence(name=entry.name, tree=tree, passed=True, pane_id=entry.pane_id, reused_from=task.id)
     return None

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from ctgapi.errors import INVALID as BAD_INPUT
 from ctgapi.errors import NOT_FOUND, REFUSED, CtgError
 from ctgapi.v1.requests_pb2 import Evidence, Generation, Landing, Promotion, Request, Revision, Stage, Task, TaskKind
+from ctgapi.v1.workers_pb2 import WorkerOutcome
 from ctgd.delegation.isolated.tables import (
     BUSY_GENERATIONS,
     BUSY_TASKS,
@@ -29,6 +30,7 @@ from ctgd.documents import suggestion
 
 TEXT = TaskKind.TASK_KIND_TEXT
 MAX_PROMPTS = MAX_GENERATIONS = 32
+NO_COMMIT = "it made no new commit"
 REMINDER = "Your worktree has uncommitted changes. Commit what belongs to the task, and remove the rest."
 
 
@@ -194,7 +196,10 @@ def retry(record: Request, task: Task) -> None:
     elif task.status != STUCK:
         raise _refuse(record, f"{task.id} does not need attention")
     elif task.prompts:
+        outcome = task.worker.outcome
         _prompt(record, task, task.instruction)
+        if not task.role and outcome == WorkerOutcome.WORKER_OUTCOME_SUCCEEDED and task.kind != TEXT:
+            task.worker.outcome = outcome
     else:
         task.stop_asked = False
         start(record, task, task.base)
@@ -335,7 +340,7 @@ def worked(record: Request, task: Task, candidate: Revision | None) -> None:
         if not (task.follow_ups and _go_on(record, task, task.follow_ups.pop(0))):
             move(task, "answer", record.id)
     elif candidate.commit == (task.candidate.commit or task.base) and (task.instruction or not task.candidate.commit):
-        fail(record, task, "it made no new commit")
+        fail(record, task, NO_COMMIT)
     else:
         move(task, "verify", record.id)
         task.candidate.CopyFrom(candidate)

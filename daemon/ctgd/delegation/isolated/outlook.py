@@ -118,7 +118,8 @@ def _decision(record: Request) -> tuple[str, str]:
 
 
 def _way_on(record: Request, task: Task) -> str:
-    if not any(not entry.passed for entry in task.evidence) or task.stop_asked:
+    settled = task.cause == machine.NO_COMMIT or any(not entry.passed for entry in task.evidence)
+    if not settled or task.stop_asked:
         return f"ctg request resume {record.id} {task.id}"
     if task.role and task.prompts < machine.MAX_PROMPTS:
         return f'ctg request revise {record.id} {task.id} "WHAT TO CHANGE"'

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ctgd.documents import spelling
@@ -15,9 +15,9 @@ from ctgd.workspace.checkout import PROJECT_FILE
 _TEST_FILE = re.compile(
     rb"(^|/)(test_[^/]*|[^/]*(_test|\.test|\.spec|_spec|Test)\.\w+|(tests?|__tests__)/[^/.]*\.(rs|js|ts|sh))$"
 )
+_COLLECTION_HOOK = re.compile(rb"collect_ignore|pytest_(ignore_collect|collection|sessionfinish|runtest_)")
 _PACKAGE_MANAGERS = {"npm", "pnpm", "yarn", "bun"}
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
-_MAX_SCRIPTS = 50
 Part = Callable[[bytes], object]
 
 
@@ -66,10 +66,18 @@ def _definition(argv: Sequence[str]) -> dict[str, Part]:
         parts["package.json"] = lambda data: _scripts(data, set(words))
     if programs & {"pytest", "py.test", "make", "tox"}:
         parts |= _PYTEST
-    # A runner's own script. What is named to pytest is a test, and tests may change.
-    named = words[: words.index("pytest")] if "pytest" in words else words
-    inside = (os.path.normpath(word) for word in named[:_MAX_SCRIPTS] if not os.path.isabs(word))
-    return dict.fromkeys(inside, bytes) | parts
+    return parts
+
+
+def _scripts_named(argv: Sequence[str]) -> set[str]:
+    """A runner's own files. What is named to pytest is a test, and tests may change."""
+    words = _words(argv)
+    return set(map(os.path.normpath, words[: words.index("pytest")] if "pytest" in words else words))
+
+
+def _collection_hooks(data: bytes) -> object:
+    """The lines of a conftest.py that decide which tests run, or how a run ends."""
+    return [line for line in data.splitlines() if _COLLECTION_HOOK.search(line)] or None
 
 
 def changes(top: str, argv: Sequence[str], base: str, tip: str) -> list[str]:
@@ -80,11 +88,24 @@ def changes(top: str, argv: Sequence[str], base: str, tip: str) -> list[str]:
         except (ValueError, AttributeError, TypeError, RecursionError, configparser.Error):
             return data
 
-    touched = set(map(os.fsdecode, read.changed_paths(top, base, tip)))
-    parts = {path: part for path, part in _definition(argv).items() if path in touched}
-    altered = [path for path, part in parts.items() if part_at(base, path, part) != part_at(tip, path, part)]
-    # A renamed file does not count as deleted.
-    deleted = read.read(top, "diff-tree", "-r", "-z", "-M", "--name-only", "--diff-filter=D", base, tip).split(b"\0")
-    return [f"changes {path}" for path in altered] + [
-        f"deletes {os.fsdecode(p)}" for p in deleted if _TEST_FILE.search(p)
-    ]
+    touched, definition = set(map(os.fsdecode, read.changed_paths(top, base, tip))), _definition(argv)
+    parts: dict[str, Part] = {
+        path: bytes for path in _scripts_named(argv) & touched if state.file_at(top, base, path) is not None
+    }
+    parts |= {path: definition[path] for path in touched & definition.keys()}
+    parts |= {path: _collection_hooks for path in touched if os.path.basename(path) == "conftest.py"}
+    altered = [path for path, part in sorted(parts.items()) if part_at(base, path, part) != part_at(tip, path, part)]
+    return [f"changes {path}" for path in altered] + [f"deletes {os.fsdecode(p)}" for p in _lost_tests(top, base, tip)]
+
+
+def _lost_tests(top: str, base: str, tip: str) -> Iterator[bytes]:
+    """Deleted, or renamed to something that is no longer a test."""
+    fields = iter(
+        read.read(top, "diff-tree", "-r", "-z", "-M", "--name-status", "--diff-filter=DR", base, tip).split(b"\0")[:-1]
+    )
+    for status in fields:
+        old, new = next(fields), next(fields) if status.startswith(b"R") else b""
+        if _TEST_FILE.search(old) and not (
+            _TEST_FILE.search(new) and os.path.splitext(old)[1][:3] == os.path.splitext(new)[1][:3]
+        ):
+            yield old
