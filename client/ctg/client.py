@@ -17,7 +17,7 @@ from google.protobuf.message import Message
 
 from ctg.connection import PATIENCE_SECONDS, Connection, Method
 from ctgapi.errors import UNAVAILABLE, CtgError, wire_text
-from ctgapi.v1 import checks_pb2, daemon_pb2, panes_pb2, requests_pb2, workers_pb2, workspace_pb2
+from ctgapi.v1 import checks_pb2, daemon_pb2, panes_pb2, requests_pb2, workers_pb2, workspace_pb2, worktrees_pb2
 from ctgapi.v1.checks_pb2 import Check
 from ctgapi.v1.checks_pb2_grpc import CheckServiceStub
 from ctgapi.v1.common_pb2 import Caller
@@ -28,6 +28,7 @@ from ctgapi.v1.requests_pb2 import Action, Removal, Request
 from ctgapi.v1.requests_pb2_grpc import RequestServiceStub
 from ctgapi.v1.workers_pb2_grpc import WorkerServiceStub
 from ctgapi.v1.workspace_pb2_grpc import WorkspaceServiceStub
+from ctgapi.v1.worktrees_pb2_grpc import WorktreeServiceStub
 
 Reply = TypeVar("Reply", bound=Message)
 Stub = Callable[[Any], object]
@@ -247,6 +248,7 @@ class Client:
         request_key: str = "",
         stdout_pipe: int = 0,
         merge_stderr: bool = False,
+        copy: bool = False,
     ) -> list[Check]:
         request = checks_pb2.StartChecksRequest(
             caller=self.caller(starts_work=True),
@@ -257,16 +259,19 @@ class Client:
             timeout_seconds=timeout_seconds,
             stdout_pipe=stdout_pipe,
             merge_stderr=merge_stderr,
+            copy=copy,
         )
         return list(self._call(CheckServiceStub, checks_pb2.StartChecksResponse, request, None).checks)
 
     def check_result(self, check_id: str) -> Check:
         return self._call(CheckServiceStub, checks_pb2.GetCheckResponse, checks_pb2.GetCheckRequest(id=check_id)).check
 
-    def check(self, names: Sequence[str] = (), argv: Sequence[str] = (), *, if_stale: bool = False) -> list[Check]:
+    def check(
+        self, names: Sequence[str] = (), argv: Sequence[str] = (), *, if_stale: bool = False, copy: bool = False
+    ) -> list[Check]:
         """Run checks and wait for their results."""
         key, results = new_key(), []
-        for check in self.start_checks(names, argv, if_stale=if_stale, request_key=key):
+        for check in self.start_checks(names, argv, if_stale=if_stale, request_key=key, copy=copy):
             if not check.outcome:
                 list(self.follow(check.id, OutputFormat.OUTPUT_FORMAT_UNSPECIFIED, client_id=key))
             results.append(check if check.outcome else self.check_result(check.id))
@@ -290,9 +295,11 @@ class Client:
         return self._delegate(requests_pb2.DelegateRequest(document=data, dry_run=dry_run))
 
     def delegate_tasks(
-        self, tasks: Sequence[str], *, role: str = "", access: str = "", dry_run: bool = False
+        self, tasks: Sequence[str], *, role: str = "", access: str = "", isolated: bool = False, dry_run: bool = False
     ) -> Request:
-        quick = requests_pb2.QuickRequest(tasks=map(wire_text, tasks), role=wire_text(role), access=access)
+        quick = requests_pb2.QuickRequest(
+            tasks=map(wire_text, tasks), role=wire_text(role), access=access, isolated=isolated
+        )
         return self._delegate(requests_pb2.DelegateRequest(quick=quick, dry_run=dry_run))
 
     def _delegate(self, request: requests_pb2.DelegateRequest) -> Request:
@@ -339,6 +346,14 @@ class Client:
         )
         return self._call(RequestServiceStub, requests_pb2.ActOnRequestResponse, request, None).request
 
+    def land(self, names: Sequence[str], *, allow_suite_change: bool = False, **options: Any) -> Request:
+        """Start landing a request or branches. The options are `ActOnRequestRequest`'s."""
+        asked = requests_pb2.ActOnRequestRequest(caller=self.caller(starts_work=True), request_key=new_key(), **options)
+        request = requests_pb2.StartLandingRequest(
+            names=map(os.fsencode, names), options=asked, allow_suite_change=allow_suite_change
+        )
+        return self._call(RequestServiceStub, requests_pb2.StartLandingResponse, request, None).request
+
     def diff(self, request_id: str, task: str = "") -> requests_pb2.GetDiffResponse:
         request = requests_pb2.GetDiffRequest(caller=self.caller(), request=wire_text(request_id), task=wire_text(task))
         return self._call(RequestServiceStub, requests_pb2.GetDiffResponse, request, None)
@@ -364,6 +379,27 @@ class Client:
     def call_tool(self, name: str, arguments: Mapping[str, Any]) -> str:
         request = workers_pb2.CallToolRequest(caller=self.caller(), name=name, arguments_json=json.dumps(arguments))
         return self._call(WorkerServiceStub, workers_pb2.CallToolResponse, request).text
+
+    # Worktrees to work in.
+
+    def create_worktree(self, name: str, base: str = "") -> worktrees_pb2.Worktree:
+        request = worktrees_pb2.CreateWorktreeRequest(
+            caller=self.caller(starts_work=True), request_key=new_key(), name=wire_text(name), base=wire_text(base)
+        )
+        return self._call(WorktreeServiceStub, worktrees_pb2.CreateWorktreeResponse, request, None).worktree
+
+    def worktrees(self) -> worktrees_pb2.ListWorktreesResponse:
+        request = worktrees_pb2.ListWorktreesRequest(caller=self.caller())
+        return self._call(WorktreeServiceStub, worktrees_pb2.ListWorktreesResponse, request, None)
+
+    def worktree(self, name: str) -> worktrees_pb2.Worktree:
+        request = worktrees_pb2.GetWorktreeRequest(caller=self.caller(), name=wire_text(name))
+        return self._call(WorktreeServiceStub, worktrees_pb2.GetWorktreeResponse, request).worktree
+
+    def remove_worktree(self, name: str, keep_branch: bool = False) -> None:
+        caller = self.caller(starts_work=True)
+        request = worktrees_pb2.RemoveWorktreeRequest(caller=caller, name=wire_text(name), keep_branch=keep_branch)
+        self._call(WorktreeServiceStub, worktrees_pb2.RemoveWorktreeResponse, request, None)
 
     # The daemon.
 

@@ -17,6 +17,7 @@ from ctgapi.v1 import (
     requests_pb2_grpc,
     workers_pb2_grpc,
     workspace_pb2_grpc,
+    worktrees_pb2_grpc,
 )
 from ctgapi.v1.daemon_pb2 import EventKind
 from ctgapi.v1.panes_pb2 import PaneKind
@@ -32,6 +33,7 @@ from ctgd.delegation.direct import DirectRunner
 from ctgd.delegation.intake import Intake
 from ctgd.delegation.isolated.actions import Actions
 from ctgd.delegation.isolated.bench import Services
+from ctgd.delegation.isolated.branches import BranchLandings
 from ctgd.delegation.isolated.disposal import Disposal
 from ctgd.delegation.isolated.runner import IsolatedRunner
 from ctgd.delegation.records import Requests
@@ -50,11 +52,14 @@ from ctgd.rpc.requests import RequestService
 from ctgd.rpc.server import Listener
 from ctgd.rpc.workers import WorkerService
 from ctgd.rpc.workspace import WorkspaceService
+from ctgd.rpc.worktrees import WorktreeService
 from ctgd.store.store import Change, Store, persistently
 from ctgd.tasks import Tasks
 from ctgd.workspace.admission import Admission
 from ctgd.workspace.fingerprint import Fingerprints
 from ctgd.worktrees import environment
+from ctgd.worktrees.copies import Copies
+from ctgd.worktrees.everyday import Everyday
 from ctgd.worktrees.records import Worktrees
 from ctgd.worktrees.workshop import Workshop
 
@@ -92,6 +97,12 @@ class Daemon:
         reviews = Reviews(intake, fingerprints)
         intake.direct = DirectRunner(requests, workers, panes, admission, reviews.conclude)
 
+        actions = Actions(isolated)
+        landings = BranchLandings(intake, actions, worktrees)
+        checks.take_copy = Copies(workshop, panes, fingerprints, config).take
+        overview = Overview(panes, admission, fingerprints, checks.records, config)
+        everyday = Everyday(workshop, panes, store, overview, config, landings.has_landed)
+
         schemas = {"config": WholeConfig, "project": Project, "request": forms.Form, "role": Frontmatter}
         servicers = {
             daemon_pb2_grpc: DaemonService(instance, store, panes, config, schemas, self._stop),
@@ -99,11 +110,10 @@ class Daemon:
                 panes, PaneCommands(panes, store, admission, config), terminals, following, tasks
             ),
             workspace_pb2_grpc: WorkspaceService(panes, admission, fingerprints),
-            checks_pb2_grpc: CheckService(
-                panes, checks, Overview(panes, admission, fingerprints, checks.records, config), tasks
-            ),
+            checks_pb2_grpc: CheckService(panes, checks, overview, tasks),
+            worktrees_pb2_grpc: WorktreeService(panes, everyday, tasks),
             workers_pb2_grpc: WorkerService(panes, config),
-            requests_pb2_grpc: RequestService(intake, reviews, Actions(isolated), Disposal(isolated), views, tasks),
+            requests_pb2_grpc: RequestService(intake, reviews, actions, landings, Disposal(isolated), views, tasks),
         }
         self._listener = Listener(instance.socket, servicers)
 

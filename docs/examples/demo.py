@@ -107,7 +107,7 @@ def isolated_tasks(demo):
     demo.run("ctg delegate ../spring.json --wait 2> /dev/null", status=1, shows="--skip speed-up")
 
     demo.title("The good work is combined, validated and landed. The broken work is kept aside.")
-    demo.run("ctg land spring --skip speed-up 2> /dev/null | tail -7", shows="is now at")
+    demo.run("ctg land spring --skip speed-up 2> /dev/null | tail -8", shows="is now at")
     demo.run("git ls-files discount.py README.md && grep sum prices.py", shows="discount.py")
 
 

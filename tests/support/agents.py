@@ -11,6 +11,8 @@ _CODEX_CONFIG = """
 model = "gpt-5.5"
 model_provider = "scripted"
 check_for_update_on_startup = false
+[notice.model_migrations]
+"gpt-5.5" = "gpt-6-sol"
 [analytics]
 enabled = false
 [model_providers.scripted]
@@ -53,6 +55,18 @@ class Agent:
     def close(self):
         self.model.shutdown()
         self.model.server_close()
+
+    def skip_first_run_questions(self, home, *trusted):
+        if self.name == "claude":
+            projects = {str(path): {"hasTrustDialogAccepted": True} for path in trusted}
+            answers = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": ["dummy"], "rejected": []}}
+            write(home, {".claude.json": json.dumps(answers | {"projects": projects})})
+        elif self.name == "codex":
+            with open(os.path.join(home, ".codex/config.toml"), "r+") as config:
+                known = config.read()
+                config.writelines(
+                    f'[projects."{path}"]\ntrust_level = "trusted"\n' for path in trusted if f'"{path}"' not in known
+                )
 
     def script(self, *steps):
         self.model.script[:] = steps

@@ -37,10 +37,13 @@ def _complete_check(context: click.Context, parameter: click.Parameter, typed: s
 
 @click.command(cls=SplitAtDashes)
 @click.option("--if-stale", is_flag=True, help="Reuse a result that is fresh.")
+@click.option("--copy", is_flag=True, help="Run on a snapshot of the source as it is now, and hold nothing.")
 @click.option("--timeout", type=SECONDS, metavar="S", help="Seconds for each check, in place of its own limit.")
 @click.argument("names", nargs=-1, metavar="[NAME... | -- CMD...]", shell_complete=_complete_check)
 @with_session()
-def check(session: Session, if_stale: bool, timeout: float | None, names: tuple[str, ...], argv: list[str]) -> int:
+def check(
+    session: Session, if_stale: bool, copy: bool, timeout: float | None, names: tuple[str, ...], argv: list[str]
+) -> int:
     """Run the named checks of .ctg.toml, all of them, or a command as a check.
 
     A check passes if it exits 0 in time and no source file changed while it ran. Exit 1 unless all pass.
@@ -48,11 +51,12 @@ def check(session: Session, if_stale: bool, timeout: float | None, names: tuple[
     from ctg.cli.relay import Relay
 
     client, key = session.client, new_key()
-    with session.progress.during("reading the source"):
+    with session.progress.during("preparing a copy of the source" if copy else "reading the source"):
         started = client.start_checks(
             names,
             argv,
             if_stale=if_stale,
+            copy=copy,
             timeout_seconds=timeout,
             request_key=key,
             stdout_pipe=streams.pipe_inode(1),

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ctg.cli import output, reports
-from ctg.cli.requests import follow, show_request, went_well
+from ctg.cli.requests import follow, show_request, warn, went_well
 from ctg.cli.session import Session, with_session
 from ctgapi.errors import REFUSED, CtgError, wire_text
 from ctgapi.v1.requests_pb2 import Action, GenerationStatus, Promotion, Request
@@ -21,7 +21,7 @@ def _act(session: Session, request_id: str, action: Action.ValueType, **fields: 
     """Act on the generation and the tip that are current now, and follow the work that this sets off."""
     seen = session.client.request(request_id)
     live = [g for g in seen.generations[-1:] if g.status != GenerationStatus.GENERATION_STATUS_SUPERSEDED]
-    if live and action != Action.ACTION_LAND:
+    if live:
         fields |= {"generation": live[0].number, "expected_tip": live[0].tip}
     # What concerns only the generation does not wait for workers that are still at their tasks.
     brief = action in (Action.ACTION_STAGE, Action.ACTION_RESOLVE, Action.ACTION_REJECT, Action.ACTION_REFRESH)
@@ -49,24 +49,33 @@ def _stopped(session: Session, request: Request, verb: str) -> int:
 
 
 @click.command()
-@request_argument
-@click.option("--skip", multiple=True, metavar="TASK", help="Reject this task, and land the rest. May be repeated.")
+@click.argument("names", nargs=-1, required=True, metavar="ID | BRANCH...")
+@click.option("--skip", multiple=True, metavar="TASK", help="Leave this task or branch out. May be repeated.")
 @click.option("--no-promote", is_flag=True, help="Stop after validation.")
 @keep_edits_option
+@click.option("--branch", default="", metavar="NAME", help="Leave the result on this new branch, for a pull request.")
+@click.option("--squash", is_flag=True, help="Make the result one commit.")
+@click.option("--allow-suite-change", is_flag=True, help="Let the branches change the suite's definition.")
 @with_session()
-def land(session: Session, request_id: str, skip: tuple[str, ...], no_promote: bool, keep_edits: bool) -> int:
-    """Wait for a request's tasks, combine their work off to the side, validate it, and move your branch to it.
+def land(
+    session: Session,
+    names: tuple[str, ...],
+    skip: tuple[str, ...],
+    no_promote: bool,
+    keep_edits: bool,
+    branch: str,
+    squash: bool,
+    allow_suite_change: bool,
+) -> int:
+    """Combine branches, or a request's tasks, off to the side; validate the result; and move your branch to it.
 
-    It stops at the first conflict or failure, says what to do, and goes on when run again.
+    It stops at the first conflict or failure, says what to do, and goes on when run again. It never pushes.
     """
-    found = session.client.request(request_id)
-    if reports.state(found) != "completed" or not found.generations:
-        options = {
-            "skip": map(wire_text, skip),
-            "no_promote": no_promote,
-            "promotion": Promotion(keep_edits=keep_edits),
-        }
-        found = _act(session, found.id, Action.ACTION_LAND, **options)
+    how = Promotion(keep_edits=keep_edits, branch=wire_text(branch), squash=squash)
+    options = {"skip": map(wire_text, skip), "no_promote": no_promote, "promotion": how}
+    found = session.client.land(names, allow_suite_change=allow_suite_change, **options)
+    warn(session, found)
+    found = follow(session, found)
     reached = [output.word(generation, "status") for generation in found.generations[-1:]]
     if (
         reports.state(found) == "completed"

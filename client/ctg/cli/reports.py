@@ -40,7 +40,7 @@ def _spending(tokens: int | None, cost: float | None) -> list[str]:
 def task_line(task: Task, with_time: bool = True) -> str:
     worker = task.worker
     seconds = worker.duration_seconds or (worker.started_unix_seconds and time.time() - worker.started_unix_seconds)
-    who = f"{text(task.role)} on {route(task.route)}" if task.role else "command"
+    who = f"{text(task.role)} on {route(task.route)}" if task.role else "branch" if task.branch else "command"
     facts = [who, *([duration(seconds)] if seconds and with_time else []), *_spending(worker.tokens, worker.cost_usd)]
     doing = text(worker.current_tool or worker.activity)
     name = "" if task.name == task.id else f" {text(task.name)}"
@@ -105,8 +105,10 @@ def _generation(request: Request, generation: Generation) -> None:
         say(f"  {path(generation.worktree)} at {generation.tip[:12]}")
     _evidence(generation.evidence)
     if state(generation) == "promoted":
-        branch = text(request.branch).removeprefix("refs/heads/")
-        say(f"  {branch} is now at {generation.promotion.commit[:12]}; before, it was at {generation.base[:12]}")
+        moved = text(generation.promotion.branch) or text(request.branch).removeprefix("refs/heads/")
+        say(f"  {moved} is now at {generation.promotion.commit[:12]}")
+        if not generation.promotion.branch:
+            say(f"  to go back: git reset --keep {generation.base[:12]}")
 
 
 def advice(request: Request) -> str:
@@ -114,9 +116,11 @@ def advice(request: Request) -> str:
     latest = request.generations[-1] if request.generations else Generation()
     if stuck := next((task for task in request.tasks if state(task) == "needs attention" and task.worktree), None):
         return f"run `{request.next}`; or commit a fix in {text(stuck.worktree)}, and land again"
+    if latest.culprit:
+        return f"to land the rest, run `{request.next}`"
     if state(latest) == "conflict":
         return f"then run `{request.next}`; or leave that work out with `--skip {latest.stages[-1].task_ids[0]}`"
-    if state(latest) == "validation failed" and request.next == f"ctg land {request.id}":
+    if state(latest) == "validation failed" and request.next.startswith("ctg land"):
         fix = "" if latest.corrected or not latest.worktree else f"commit one fix in {text(latest.worktree)}, or "
         return f"{fix}leave a task out with `--skip TASK`; then run `{request.next}`"
     return f"then run `{request.next}`" if latest.cause or request.blockers else f"run `{request.next}`"

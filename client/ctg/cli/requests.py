@@ -90,7 +90,7 @@ def _read_document(name: str) -> bytes:
         raise CtgError(INVALID, f"cannot read {name}: {error.strerror}", "check the path of the request") from None
 
 
-def _warn(session: Session, request: Request) -> None:
+def warn(session: Session, request: Request) -> None:
     for warning in request.warnings:
         session.progress.note(warning)
 
@@ -101,22 +101,31 @@ def _warn(session: Session, request: Request) -> None:
 @click.option(
     "--access", type=click.Choice(["read", "write"], case_sensitive=False), help="Default: as the role needs."
 )
+@click.option("--worktree", is_flag=True, help="Give each task a worktree; `ctg land` then lands the work.")
 @click.option("--dry-run", is_flag=True, help="Check the request and show its plan; start nothing.")
 @click.option("--wait", is_flag=True, help="Follow it until it rests, and exit 1 if anything failed.")
 @with_session()
-def delegate(session: Session, work: tuple[str, ...], role: str, access: str | None, dry_run: bool, wait: bool) -> int:
+def delegate(
+    session: Session, work: tuple[str, ...], role: str, access: str | None, worktree: bool, dry_run: bool, wait: bool
+) -> int:
     """Hand work to workers, as a request in JSON or YAML, or as one text for each task. Prints the request's id."""
+    if access and worktree:
+        raise CtgError(INVALID, "--access and --worktree do not go together", "a task in a worktree always writes")
     if any(map(_is_a_file, work)):
         if len(work) > 1:
             raise CtgError(INVALID, "a request file goes alone", "give one file, or tasks as quoted text")
-        if role or access:
-            raise CtgError(INVALID, f"--role and --access do not apply to the file {work[0]}", "set them in the file")
+        if role or access or worktree:
+            raise CtgError(
+                INVALID, f"--role, --access and --worktree do not apply to the file {work[0]}", "set them in the file"
+            )
         request = session.client.delegate(_read_document(work[0]), dry_run=dry_run)
     else:
-        request = session.client.delegate_tasks(work, role=role, access=access or "", dry_run=dry_run)
-        if not (role or access or dry_run):
+        request = session.client.delegate_tasks(
+            work, role=role, access=access or "", isolated=worktree, dry_run=dry_run
+        )
+        if not (role or access or worktree or dry_run):
             session.progress.note("a scout will read and answer; to have files changed, add `--access write`")
-    _warn(session, request)
+    warn(session, request)
     if request.id and wait:
         return wait_for(session, request)
     if session.as_json:
@@ -144,7 +153,7 @@ def review(session: Session, words: tuple[str, ...], request_file: BinaryIO | No
     if request.review.reused:
         show_request(session, request)
         return 0
-    _warn(session, request)
+    warn(session, request)
     return wait_for(session, request)
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from collections.abc import Sequence
 
 import click
 
@@ -42,6 +43,19 @@ def run(
 
     The checkout is held until every process that the command started is proved gone. On a terminal, Ctrl-\\ detaches.
     """
+    return run_command(session, argv, access, detach, name, timeout, no_wait, tty)
+
+
+def run_command(
+    session: Session,
+    argv: Sequence[str],
+    access: str,
+    detach: bool,
+    name: str,
+    timeout: float | None = None,
+    no_wait: bool = False,
+    tty: bool | None = None,
+) -> int:
     _require_no_substitution(argv)
     interactive = terminal.in_foreground(0) and os.isatty(1) and not session.as_json
     tty = (detach or (interactive and os.isatty(2))) if tty is None else tty
@@ -101,7 +115,7 @@ def _kind_of_stdin() -> Stdin.ValueType:
     return Stdin.STDIN_UNSPECIFIED if os.path.samestat(os.fstat(0), os.stat(os.devnull)) else Stdin.STDIN_PIPED
 
 
-def _require_no_substitution(argv: tuple[str, ...]) -> None:
+def _require_no_substitution(argv: Sequence[str]) -> None:
     for word in argv:
         if re.fullmatch(r"/(dev|proc/self)/fd/[1-9][0-9]+", word) and os.path.exists(word):
             hint = "put the whole command in a shell: `ctg run -- bash -c '...'`"

@@ -73,6 +73,10 @@ class Adapter:
         """Raises if the agent cannot honour the job. Writes nothing."""
         raise NotImplementedError
 
+    def interactive(self, job: Job) -> list[str] | None:
+        """The command that goes on with `job.resume` on a terminal, under the user's own settings."""
+        return None
+
     def confines_reader(self, job: Job) -> bool:
         return job.has_only_read_tools
 

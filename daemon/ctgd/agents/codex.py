@@ -56,6 +56,10 @@ class Codex(Adapter):
         argv += ["--model", job.model.removeprefix("openai/")] if job.model else []
         return Launch([*argv, *(["resume", job.resume] if job.resume else []), "-"], job.prompt)
 
+    def interactive(self, job: Job) -> list[str]:
+        # Its shared background server would run the conversation outside the pane.
+        return [*job.program, "--disable", "daemon_auto_start", "resume", *self._sandbox(job), job.resume]
+
     def _sandbox(self, job: Job) -> list[str]:
         if not (job.writes and set(job.tools) & {*EDIT_TOOLS, "bash"}):
             return ["--sandbox", "read-only"]

@@ -34,10 +34,8 @@ class Pi(Adapter):
         launch.argv += ["--append-system-prompt", os.path.join(job.directory, "system.md")]
         launch.argv += ["--no-extensions", "--no-skills", "--no-prompt-templates", "--no-approve"]
         if job.resume:
-            if not (saved := glob.glob("*.jsonl", root_dir=job.resume)):
-                raise self.cannot(job, "the conversation to continue was not saved, or has been trimmed")
             # A fork leaves each worker's files whole, and runs in the present directory.
-            launch.argv += ["--fork", os.path.join(job.resume, max(saved))]
+            launch.argv += ["--fork", self._session_file(job)]
         if job.model:
             launch.argv += ["--model", job.model]
         if job.thinking:
@@ -45,6 +43,14 @@ class Pi(Adapter):
             launch.argv += ["--thinking", job.thinking]
         self._add_resources(job, launch)
         return launch
+
+    def interactive(self, job: Job) -> list[str]:
+        return [*job.program, "--session", self._session_file(job)]
+
+    def _session_file(self, job: Job) -> str:
+        if not (saved := glob.glob("*.jsonl", root_dir=job.resume)):
+            raise self.cannot(job, "the conversation to continue was not saved, or has been trimmed")
+        return os.path.join(job.resume, max(saved))
 
     def _add_resources(self, job: Job, launch: Launch) -> None:
         home, extensions = job.home("PI_CODING_AGENT_DIR", ".pi/agent"), list(job.role.extensions)

@@ -45,6 +45,13 @@ _ALSO_DROPPED = (
 )
 
 
+def without_session(caller: Caller) -> Caller:
+    dropped = SESSION_VARIABLES + _ALSO_DROPPED
+    return replace(
+        caller, environment={name: value for name, value in caller.environment.items() if name not in dropped}
+    )
+
+
 def is_agent(caller: Caller) -> bool:
     return any(caller.environment.get(variable) for variable in SESSION_VARIABLES)
 
@@ -107,7 +114,7 @@ class Workers:
         self._config.read_for_workers()
         change, assignment, caller = Change(), order.assignment, get_caller()
         pane_id = self._panes.reserve(change)
-        environment = {k: v for k, v in caller.environment.items() if k not in SESSION_VARIABLES + _ALSO_DROPPED}
+        environment = without_session(caller).environment
         launch = Launch(order.work, "") if isinstance(order.work, list) else None
         if launch is None:
             job = assignment.job(order.checkout.path, environment)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from ctgd.documents import AnyCase, Argv, Document, Seconds, Text, read_toml, suggestion, validate
+from ctgd.git.layout import git_directories
 from ctgd.panes.plan import PANE_ID
 from ctgd.workspace.checkout import PROJECT_FILE
 from ctgd.workspace.globs import RelativeGlob
@@ -30,7 +31,7 @@ class CheckDefinition(Document):
     required: bool = False
     """Reserved for delivery plans; it has no effect yet."""
     on_copy: bool = Field(default=False, alias="copy")
-    """Reserved for runs on a snapshot; it has no effect yet."""
+    """Always run it on a snapshot, as with `--copy`."""
 
 
 class Project(Document):
@@ -41,7 +42,7 @@ class Project(Document):
     suite: Text | None = None
     """The name of the check that tests the whole project."""
     setup: Argv | None = None
-    """Reserved for new worktrees; it has no effect yet."""
+    """Run in each new worktree, and again before its checks."""
     gate: Annotated[Literal["always"], AnyCase] | None = None
     """Reserved for connected agent sessions; it has no effect yet."""
 
@@ -53,5 +54,8 @@ class Project(Document):
 
 
 def load_project(top: str) -> Project:
+    """A linked worktree without the file goes by the primary checkout's, which may not be committed yet."""
     path = os.path.join(top, PROJECT_FILE)
+    if not os.path.lexists(path) and (git := git_directories(top)) and git.linked and git.common.endswith("/.git"):
+        path = os.path.join(os.path.dirname(git.common), PROJECT_FILE)
     return validate(Project, read_toml(path), path, "correct it; `ctg schema project` lists the keys")

@@ -20,6 +20,8 @@ class Terms:
     if_stale: bool
     # Equal for callers that can share the run. A digest, as it covers the environment.
     sharing_digest: str
+    # For a run on a copy: the fingerprint of the source that was copied, and that of the prepared copy.
+    copied: tuple[str, str] | None = None
 
 
 @dataclass

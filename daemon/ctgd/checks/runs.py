@@ -1,32 +1,30 @@
 """Running checks: each is a pane whose source is read before its launch and again after its proof."""
 
-import hashlib
-import json
 import os
-import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
+from typing import NamedTuple
 
 import anyio
 
-from ctgapi.errors import INVALID, NOT_FOUND, CtgError, wire_text
+from ctgapi.errors import CtgError, wire_text
 from ctgapi.v1.checks_pb2 import Check, Freshness, StartChecksRequest
 from ctgapi.v1.panes_pb2 import EndReason, Foreground, Pane, PaneKind
 from ctgd.checks import transients, verdict
-from ctgd.checks.project import DEFAULT_TIMEOUT_SECONDS, CheckDefinition, load_project
 from ctgd.checks.records import CheckRecords, Run, Terms
-from ctgd.documents import MAX_SECONDS, suggestion
+from ctgd.checks.wanted import Wanted, digest, redefined, select
 from ctgd.keeper import files
 from ctgd.panes import lifecycle
 from ctgd.panes.caller import Caller
 from ctgd.panes.live import LivePane
-from ctgd.panes.plan import MAX_NAME_LENGTH, PANE_ID, PanePlan, Step
+from ctgd.panes.plan import PanePlan, Step
 from ctgd.panes.registry import Draft, Panes
 from ctgd.store.store import Change, Store
 from ctgd.workspace import baseline
 from ctgd.workspace.admission import Admission
 from ctgd.workspace.baseline import Baseline
-from ctgd.workspace.checkout import PROJECT_FILE, Checkout
+from ctgd.workspace.checkout import Checkout
 from ctgd.workspace.fingerprint import Fingerprints
 
 SLOT = "check"
@@ -34,46 +32,14 @@ SLOT = "check"
 _INCIDENTAL_VARIABLES = ("_", "OLDPWD", "PWD", "SHLVL")
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-
-
-@dataclass
-class Wanted:
-    """A check as defined for one checkout."""
-
-    name: str
-    argv: list[str]
+class Copy(NamedTuple):
     checkout: Checkout
-    directory: str
-    timeout_seconds: float
-    rewrites: list[str]
-    ad_hoc: bool
+    source_fingerprint: str
+    # It differs where setup has added a file.
+    own_fingerprint: str
 
-    @classmethod
-    def named(cls, name: str, definition: CheckDefinition, checkout: Checkout) -> "Wanted":
-        return cls(name, definition.argv, checkout, checkout.path, definition.timeout, definition.rewrites, False)
 
-    @classmethod
-    def command(cls, argv: list[str], checkout: Checkout, directory: str) -> "Wanted":
-        name = wire_text(shlex.join(argv))[:MAX_NAME_LENGTH]
-        name = f"'{name}'" if PANE_ID.fullmatch(name) else name
-        return cls(name, argv, checkout, directory, DEFAULT_TIMEOUT_SECONDS, [], True)
-
-    @property
-    def timeout_limit(self) -> float:
-        """A command has no definition to fall short of."""
-        return MAX_SECONDS if self.ad_hoc else self.timeout_seconds
-
-    def unfinished(self, check_id: str = "") -> Check:
-        place = os.path.relpath(self.directory, self.checkout.path)
-        return Check(
-            id=check_id,
-            name=self.name,
-            checkout=os.fsencode(self.checkout.path),
-            definition_digest=_digest(self.argv, place, float(self.timeout_seconds), self.rewrites),
-            ad_hoc=self.ad_hoc,
-        )
+TakeCopy = Callable[[Checkout, Caller], AbstractAsyncContextManager[Copy]]
 
 
 class Checks:
@@ -83,6 +49,8 @@ class Checks:
         self._unfinished: dict[str, Run] = {}
         self._reusable: dict[str, Check] = {}
         self._starting = anyio.Lock()
+        # Worktrees are an upper layer's business.
+        self.take_copy: TakeCopy
 
     async def load(self) -> None:
         self._unfinished = {run.check.id: run for run in await self.records.unfinished()}
@@ -91,26 +59,48 @@ class Checks:
         if earlier := await self._store.earlier_reply(request.request_key):
             return [await self._recall(reference) for reference in earlier]
         caller = self._panes.identify(request.caller)
-        all_wanted = _select(request, caller)
-        fingerprint = ""
-        if request.if_stale:
-            fingerprint = (await self._fingerprints.take(caller.require_checkout().path)).fingerprint
-        async with self._starting:
-            change, drafts, checks = Change(), list[Draft](), list[Check]()
-            for wanted in all_wanted:
-                plan = _plan_for_client(wanted, caller, request)
-                terms = Terms(wanted.rewrites, wanted.timeout_limit, request.if_stale, _sharing_digest(wanted, plan))
-                if fresh := await self._fresh(wanted.unfinished(), fingerprint):
-                    checks.append(fresh)
-                elif live := self._shareable(terms, wanted.checkout):
-                    await self._join(live, plan)
-                    checks.append(self._unfinished[live.id].check)
-                else:
-                    drafts.append(self._draft(plan, change))
-                    checks.append(self._add(Run(wanted.unfinished(drafts[-1].live.id), terms), change))
+        all_wanted, checkout = select(request, caller), caller.require_checkout()
+        fingerprint = (await self._fingerprints.take(checkout.path)).fingerprint if request.if_stale else ""
+        reused = [await self._fresh(wanted.unfinished(), fingerprint) for wanted in all_wanted]
+        # A worker has its checkout to itself already, and may not leave it.
+        may_copy = not (caller.pane and caller.pane.worker_id)
+        for wanted, fresh in zip(all_wanted, reused, strict=True):
+            _plan_for_client(wanted, caller, request)
+            wanted.on_copy = (wanted.on_copy or request.copy) and may_copy and not fresh
+        copying = self.take_copy(checkout, caller) if any(wanted.on_copy for wanted in all_wanted) else nullcontext()
+        async with copying as copy, self._starting:
+            change, drafts = Change(), list[Draft]()
+            checks = [
+                fresh or await self._queue(wanted, caller, request, copy if wanted.on_copy else None, change, drafts)
+                for wanted, fresh in zip(all_wanted, reused, strict=True)
+            ]
             change.remember_reply(request.request_key, [("=" if c.reused else "") + c.id for c in checks])
             await self._panes.admit(drafts, change)
         return checks
+
+    async def _queue(
+        self,
+        wanted: Wanted,
+        caller: Caller,
+        request: StartChecksRequest,
+        copy: Copy | None,
+        change: Change,
+        drafts: list[Draft],
+    ) -> Check:
+        plan = _plan_for_client(wanted, caller, request)
+        terms = Terms(wanted.rewrites, wanted.timeout_limit, request.if_stale, _sharing_digest(wanted, plan))
+        if copy:
+            plan.checkout, plan.directory = (
+                copy.checkout,
+                copy.checkout.path + plan.directory.removeprefix(wanted.checkout.path),
+            )
+            os.makedirs(plan.directory, exist_ok=True)
+            terms.if_stale, terms.copied = False, (copy.source_fingerprint, copy.own_fingerprint)
+        elif live := self._shareable(terms, wanted.checkout):
+            await self._join(live, plan)
+            return self._unfinished[live.id].check
+        drafts.append(self._draft(plan, change))
+        return self._add(Run(wanted.unfinished(drafts[-1].live.id), terms), change)
 
     async def run_step(self, step: Step, wanted: Wanted, get_caller: Callable[[], Caller]) -> Check:
         """Run a check for a request, unless this step has been run before."""
@@ -174,7 +164,9 @@ class Checks:
         if await anyio.to_thread.run_sync(Baseline.load, live.directory) or files.has_started(live.directory):
             return ""
         snapshot = await baseline.settled_snapshot(self._fingerprints, top)
-        if _redefined(run.check, Checkout(top)):
+        if run.terms.copied and snapshot.fingerprint != run.terms.copied[1]:
+            return "its copy of the source was changed before it began; run it again"
+        if not run.terms.copied and redefined(run.check, Checkout(top)):
             return "its definition changed while it waited; run it again"
         if run.terms.if_stale and (fresh := await self._fresh(run.check, snapshot.fingerprint)):
             self._reusable[live.id] = fresh
@@ -200,7 +192,8 @@ class Checks:
                 )
             except CtgError as error:
                 unverified = wire_text(error.message)
-        result = verdict.judge(run.check, ended, before.fingerprint if before else "", changed, unverified)
+        fingerprint = run.terms.copied[0] if run.terms.copied else before.fingerprint if before else ""
+        result = verdict.judge(run.check, ended, fingerprint, changed, unverified)
         if ended.duration_seconds > run.terms.defined_timeout_seconds and not result.timed_out:
             # Only the caller's longer timeout let it finish, so it has not passed as defined.
             result.definition_digest = ""
@@ -211,31 +204,6 @@ class Checks:
         change.then(lambda: baseline.discard(live.directory))
         change.then(lambda: transients.discard(live.directory))
         return change
-
-
-def _redefined(check: Check, checkout: Checkout) -> bool:
-    if check.ad_hoc:
-        return False
-    definition = load_project(checkout.path).checks.get(check.name)
-    current = definition and Wanted.named(check.name, definition, checkout).unfinished()
-    return not current or current.definition_digest != check.definition_digest
-
-
-def _select(request: StartChecksRequest, caller: Caller) -> list[Wanted]:
-    checkout = caller.require_checkout()
-    if request.argv and request.names:
-        raise CtgError(INVALID, "both check names and a command were given", "give one or the other")
-    if request.argv:
-        return [Wanted.command(list(map(os.fsdecode, request.argv)), checkout, caller.directory)]
-    defined = load_project(checkout.path).checks
-    if not defined:
-        hint = f"run `ctg init` to draft {PROJECT_FILE}, or give a command: `ctg check -- make test`"
-        raise CtgError(NOT_FOUND, f"{checkout.path} defines no checks", hint)
-    for name in request.names:
-        if name not in defined:
-            hint = f"name a check of {PROJECT_FILE}, or put a command after `--`"
-            raise CtgError(NOT_FOUND, f"there is no check `{name[:60]}`; {suggestion(name, defined)}", hint)
-    return [Wanted.named(name, defined[name], checkout) for name in dict.fromkeys(request.names or defined)]
 
 
 def _plan(wanted: Wanted, caller: Caller) -> PanePlan:
@@ -258,4 +226,4 @@ def _sharing_digest(wanted: Wanted, plan: PanePlan) -> str:
     caller = plan.caller
     environment = {name: value for name, value in caller.environment.items() if name not in _INCIDENTAL_VARIABLES}
     definition = wanted.name, wanted.unfinished().definition_digest, wanted.directory
-    return _digest(definition, plan.timeout_seconds, environment, caller.umask, plan.enclosing_holds)
+    return digest(definition, plan.timeout_seconds, environment, caller.umask, plan.enclosing_holds)

@@ -7,7 +7,7 @@ from ctgapi.v1.checks_pb2 import CheckStatus, DraftProjectResponse, GetStatusRes
 from ctgd.checks import draft, verdict
 from ctgd.checks.project import load_project
 from ctgd.checks.records import CheckRecords
-from ctgd.checks.runs import Wanted
+from ctgd.checks.wanted import Wanted
 from ctgd.config import ConfigFile
 from ctgd.panes.caller import Caller
 from ctgd.panes.launchers import proof_mode
@@ -29,7 +29,7 @@ class Overview:
         if checkout := caller.checkout:
             status.checkout = os.fsencode(checkout.path)
             status.fingerprint = (await self._fingerprints.take(checkout.path)).fingerprint
-            status.checks.extend(await self._checks(checkout, status.fingerprint))
+            status.checks.extend(await self.checks(checkout, status.fingerprint))
             status.claims.extend(self._admission.describe(checkout))
         else:
             status.notes.append(wire_text(f"{caller.directory} is not a checkout: commands here run unlocked"))
@@ -42,7 +42,8 @@ class Overview:
         status.notes.extend(self._config.worker_faults())
         return status
 
-    async def _checks(self, checkout: Checkout, fingerprint: str) -> list[CheckStatus]:
+    async def checks(self, checkout: Checkout, fingerprint: str = "") -> list[CheckStatus]:
+        fingerprint = fingerprint or (await self._fingerprints.take(checkout.path)).fingerprint
         defined = load_project(checkout.path).checks
         checks = [Wanted.named(name, definition, checkout).unfinished() for name, definition in defined.items()]
         statuses = []

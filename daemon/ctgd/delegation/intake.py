@@ -17,7 +17,7 @@ from ctgd.delegation.direct import OPEN, DirectPlan, DirectRunner, PlannedTask
 from ctgd.delegation.isolated import machine, outlook
 from ctgd.delegation.isolated.machine import find_task
 from ctgd.delegation.isolated.plan import IsolatedPlan
-from ctgd.delegation.isolated.planning import plan_request
+from ctgd.delegation.isolated.planning import plan_request, quick_form, unused
 from ctgd.delegation.isolated.runner import IsolatedRunner
 from ctgd.delegation.isolated.tables import BUSY_TASKS
 from ctgd.delegation.planning import Planner, at_field
@@ -61,14 +61,22 @@ class Intake:
         if earlier := await self.store.earlier_reply(request.request_key):
             return await self.requests.get(earlier[0])
         planner = await self.planner(request.caller)
-        if request.HasField("quick"):
+        form: forms.Form
+        if request.quick.isolated:
+            form = await anyio.to_thread.run_sync(quick_form, planner, request.quick)
+        elif request.HasField("quick"):
             form = planner.quick_form(request.quick)
         else:
             form = await anyio.to_thread.run_sync(forms.read_form, request.document)
         if isinstance(form, forms.Isolated):
             graph, record = await anyio.to_thread.run_sync(plan_request, planner, form)
             return await self.admit_isolated(
-                graph, record, planner.caller, request.request_key, request.dry_run or form.dry_run
+                graph,
+                record,
+                planner.caller,
+                request.request_key,
+                request.dry_run or form.dry_run,
+                request.quick.isolated,
             )
         plan, record, entries = await anyio.to_thread.run_sync(planner.direct, form)
         record.warnings.extend(self.config.worker_faults())
@@ -95,13 +103,26 @@ class Intake:
         return saved
 
     async def admit_isolated(
-        self, plan: IsolatedPlan, record: Request, caller: Caller, request_key: str, dry_run: bool = False
+        self,
+        plan: IsolatedPlan,
+        record: Request,
+        caller: Caller,
+        request_key: str,
+        dry_run: bool = False,
+        rename: bool = False,
     ) -> Saved:
+        """With `rename`, an id that is taken gets a number."""
         if caller.pane and caller.pane.read_only_paths:
             raise CtgError(REFUSED, f"{caller.pane.id} has read access", "delegate from outside that pane")
         record.warnings.extend(self.config.worker_faults())
         async with self.lock:
-            if await self.requests.select("id = ? AND repository = ?", record.id, record.repository):
+            taken = {
+                name
+                for (name,) in await self.store.query("SELECT id FROM requests WHERE repository = ?", record.repository)
+            }
+            if rename:
+                record.id = unused(record.id, taken)
+            elif record.id in taken:
                 hint = f"choose another id, or see `ctg show {record.id}`"
                 raise CtgError(INVALID, f"id: this repository already has a request `{record.id}`", hint)
             if dry_run:

@@ -29,7 +29,7 @@ def remove_worktree(path: str) -> list[str]:
     return [*GIT, "worktree", "remove", "--force", "--", path]
 
 
-def update_submodule(name: str, path: str, source: str) -> list[str]:
+def update_submodule(name: str, path: str, source: str, force: bool) -> list[str]:
     settings = ("protocol.file.allow=always", f"submodule.{name}.url={source}", f"submodule.{name}.active=true")
     return [
         *GIT,
@@ -37,6 +37,7 @@ def update_submodule(name: str, path: str, source: str) -> list[str]:
         "submodule",
         "update",
         "--checkout",
+        *(["--force"] if force else []),
         "--",
         path,
     ]
@@ -75,6 +76,21 @@ def pick(commit: str) -> list[str]:
 
 def conclude() -> list[str]:
     return [*GIT, "commit", "--quiet", "--no-edit", "--allow-empty", "--cleanup=strip"]
+
+
+def switch_detached(commit: str) -> list[str]:
+    return [*GIT, "checkout", "--quiet", "--force", "--detach", commit]
+
+
+def mirror(commit: str) -> list[str]:
+    """Point HEAD at the commit, and make the index what `ls-files --stage` printed to stdin. No file changes."""
+    script = 'git update-ref --no-deref HEAD "$1"; git read-tree --empty; git update-index -z --index-info'
+    return [*_SH, script, "git update-index", commit]
+
+
+def commit_tree(tree: str, parent: str, signed: bool) -> list[str]:
+    """The message comes on stdin. Unlike `commit`, this does not heed commit.gpgSign by itself."""
+    return [*GIT, "commit-tree", *(["-S"] if signed else []), "-p", parent, tree]
 
 
 def fast_forward(branch: str, old: str, new: str) -> list[str]:

@@ -6,6 +6,7 @@ from ctgapi.v1 import requests_pb2 as api
 from ctgd.delegation.intake import Intake
 from ctgd.delegation.isolated import diffs
 from ctgd.delegation.isolated.actions import Actions
+from ctgd.delegation.isolated.branches import BranchLandings
 from ctgd.delegation.isolated.disposal import Disposal
 from ctgd.delegation.review.reviews import Reviews
 from ctgd.delegation.views import Views
@@ -18,6 +19,7 @@ class RequestService:
     intake: Intake
     reviews: Reviews
     actions: Actions
+    landings: BranchLandings
     disposal: Disposal
     views: Views
     tasks: Tasks
@@ -56,6 +58,11 @@ class RequestService:
         found = await self.views.find(request.request, request.caller)
         await self.tasks.complete(lambda: self.actions.act(found, request), request.request_key)
         return api.ActOnRequestResponse(request=self.views.of(found))
+
+    @rpc
+    async def StartLanding(self, request: api.StartLandingRequest, context: Context) -> api.StartLandingResponse:
+        landing = await self.tasks.complete(lambda: self.landings.start(request), request.options.request_key)
+        return api.StartLandingResponse(request=self.views.of(landing))
 
     @rpc
     async def GetDiff(self, request: api.GetDiffRequest, context: Context) -> api.GetDiffResponse:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ctgd.git import read, state
 from ctgd.git.layout import git_directories
 from ctgd.workspace.sources import CACHES
-from ctgd.worktrees.records import Worktree
+from ctgd.worktrees.records import COPY, Worktree
 
 Stamps = dict[str, str]
 _MADE = "made.json"
@@ -115,6 +115,8 @@ class Stakes:
 
 def stakes(worktree: Worktree) -> Stakes:
     found = Stakes()
+    if worktree.owner == COPY:
+        return found
     if worktree.branch and os.path.isdir(worktree.repository):
         found.tip = read.resolve(worktree.repository, worktree.ref)
     if not (git := git_directories(worktree.path)):
@@ -140,6 +142,17 @@ def stakes(worktree: Worktree) -> Stakes:
             os.path.join(worktree.path, prefix), os.path.join(worktree.main, prefix), prefix
         )
     return found
+
+
+def commits_ahead(worktree: Worktree, tips: list[str], count_pushed_as_merged: bool) -> int:
+    """Those that its main checkout's HEAD does not contain; nor, if asked, a remote's default branch."""
+    if not (tips := list(filter(None, tips))):
+        return 0
+    top = worktree.repository
+    merged = [read.head(worktree.main) or read.resolve(top, "HEAD")]
+    if count_pushed_as_merged:
+        merged += read.line(top, "for-each-ref", "--format=%(objectname)", "refs/remotes/*/HEAD").split()
+    return int(read.line(top, "rev-list", "--count", *tips, "--not", *filter(None, merged), "--"))
 
 
 def _submodule_work(top: str, counterpart: str, prefix: str) -> list[str]:

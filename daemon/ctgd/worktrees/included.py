@@ -12,7 +12,7 @@ from ctgd.worktrees.records import Worktree
 FILE = ".worktreeinclude"
 
 
-def copy(worktree: Worktree) -> None:
+def copy(worktree: Worktree, again: bool = False) -> None:
     """Only what git ignores: anything else would be uncommitted work slipping in."""
     main, patterns = worktree.main, os.path.join(worktree.main, FILE)
     if not os.path.isfile(patterns):
@@ -25,7 +25,9 @@ def copy(worktree: Worktree) -> None:
         make_thin_environment(worktree, os.path.normpath(os.path.join(main, venv)), Path(worktree.path, venv))
     for path in (path for path in paths if not path.startswith(venvs)):
         source, target = os.path.join(main, path), os.path.normpath(os.path.join(worktree.path, path))
-        if not os.path.lexists(target) and contains(worktree.path, os.path.realpath(os.path.dirname(target))):
+        if (again or not os.path.lexists(target)) and contains(
+            worktree.path, os.path.realpath(os.path.dirname(target))
+        ):
             os.makedirs(os.path.dirname(target), exist_ok=True)
             shutil.copy2(source, f"{target}.ctg-new", follow_symlinks=False)
             os.rename(f"{target}.ctg-new", target)

@@ -12,6 +12,8 @@ from ctgd.workspace.checkout import Checkout, locate
 
 # Below the kernel's range for outgoing connections, so a reserved port stays free.
 _PORTS = range(20000, 30000)
+# Owners that are not requests.
+PERSON, COPY = "person", "copy"
 
 
 class Worktree(NamedTuple):
@@ -21,7 +23,7 @@ class Worktree(NamedTuple):
     main: str
     # Without `refs/heads/`. Empty for a detached one.
     branch: str
-    # The key of the request that it belongs to, and its name within that.
+    # The key of the request that it belongs to, or PERSON or COPY; and its name within that.
     owner: str
     name: str
     port: int
@@ -64,9 +66,11 @@ class Worktrees:
         digest = hashlib.sha256(os.fsencode(repository)).hexdigest()[:6]
         return os.path.join(os.path.realpath(self._directory), f"{project}-{digest}", folder)
 
-    async def add(self, repository: str, main: str, folder: str, branch: str, owner: str, name: str) -> Worktree:
+    async def add(
+        self, repository: str, main: str, folder: str, branch: str, owner: str, name: str, change: Change | None = None
+    ) -> Worktree:
         worktree = Worktree(self.path_for(repository, folder), repository, main, branch, owner, name, self._free_port())
-        change = Change()
+        change = change or Change()
         values = (os.fsencode(value) if isinstance(value, str) else value for value in worktree[:4])
         change.execute("INSERT INTO worktrees VALUES (?, ?, ?, ?, ?, ?, ?)", *values, *worktree[4:])
         change.event(EventKind.EVENT_KIND_WORKTREE_ADDED, "", worktree.path)

@@ -29,6 +29,9 @@ class Steps:
     def step(self, name: str) -> Step:
         return Step(self.owner, f"{self.prefix}/{name}", self.holds)
 
+    def within(self, part: str) -> "Steps":
+        return replace(self, prefix=f"{self.prefix}/{part}")
+
     async def has_run(self, name: str) -> bool:
         return bool(self.owner and await self.panes.of_step(self.step(name)))
 

@@ -13,6 +13,7 @@ from ctgapi.errors import REFUSED, CtgError
 from ctgd.git import read, state, write
 from ctgd.git.layout import git_directories
 from ctgd.keeper.linux import contains
+from ctgd.panes.live import LivePane
 from ctgd.panes.registry import Panes
 from ctgd.worktrees import contents, included
 from ctgd.worktrees.contents import Stakes
@@ -47,12 +48,12 @@ class Workshop:
                     await self.remove(steps, worktree, tip)
             raise git_failure(name, ran)
 
-    async def sync_submodules(self, steps: Steps, worktree: Worktree, occasion: str = "") -> None:
+    async def sync_submodules(self, steps: Steps, worktree: Worktree, occasion: str = "", force: bool = False) -> None:
         """Those that the main checkout has, taken from there and not from the network."""
         for name, path in (await anyio.to_thread.run_sync(state.submodules, worktree.path)).items():
             if git_directories(source := os.path.join(worktree.main, path)):
                 await steps.git(
-                    f"check out {path}{occasion}", write.update_submodule(name, path, source), worktree.checkout
+                    f"check out {path}{occasion}", write.update_submodule(name, path, source, force), worktree.checkout
                 )
 
     async def prepare(self, steps: Steps, worktree: Worktree, setup: Sequence[str] | None) -> None:
@@ -79,10 +80,15 @@ class Workshop:
         finally:
             await anyio.to_thread.run_sync(contents.end_making, worktree, occasion, ignored_only)
 
+    def panes_inside(self, worktree: Worktree) -> list[LivePane]:
+        return [
+            live for live in self._panes.live.values() if contains(worktree.path, os.fsdecode(live.record.directory))
+        ]
+
     def obstacles(self, worktree: Worktree, stakes: Stakes, spared_panes: Container[str] = ()) -> list[str]:
         """What stops a removal even on a person's word."""
-        inside = (live.record for live in self._panes.live.values() if live.id not in spared_panes)
-        found = [f"{p.id} ({p.name}) is inside it" for p in inside if contains(worktree.path, os.fsdecode(p.directory))]
+        inside = (live.record for live in self.panes_inside(worktree) if live.id not in spared_panes)
+        found = [f"{pane.id} ({pane.name}) is inside it" for pane in inside]
         return found + (["it is locked; `git worktree unlock` allows it"] if stakes.locked else [])
 
     async def remove_if_idle(

@@ -157,12 +157,15 @@ class StartChecksRequest(_message.Message):
     TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     STDOUT_PIPE_FIELD_NUMBER: _builtins.int
     MERGE_STDERR_FIELD_NUMBER: _builtins.int
+    COPY_FIELD_NUMBER: _builtins.int
     request_key: _builtins.str
     if_stale: _builtins.bool
     timeout_seconds: _builtins.float
     stdout_pipe: _builtins.int
     """As in `Foreground`."""
     merge_stderr: _builtins.bool
+    copy: _builtins.bool
+    """Run on a snapshot of the source as it is now, and hold nothing."""
     @_builtins.property
     def caller(self) -> _common_pb2.Caller: ...
     @_builtins.property
@@ -182,10 +185,11 @@ class StartChecksRequest(_message.Message):
         timeout_seconds: _builtins.float | None = ...,
         stdout_pipe: _builtins.int = ...,
         merge_stderr: _builtins.bool = ...,
+        copy: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_timeout_seconds", b"_timeout_seconds", "caller", b"caller", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_timeout_seconds", b"_timeout_seconds", "argv", b"argv", "caller", b"caller", "if_stale", b"if_stale", "merge_stderr", b"merge_stderr", "names", b"names", "request_key", b"request_key", "stdout_pipe", b"stdout_pipe", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_timeout_seconds", b"_timeout_seconds", "argv", b"argv", "caller", b"caller", "copy", b"copy", "if_stale", b"if_stale", "merge_stderr", b"merge_stderr", "names", b"names", "request_key", b"request_key", "stdout_pipe", b"stdout_pipe", "timeout_seconds", b"timeout_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__timeout_seconds: _TypeAlias = _typing.Literal["timeout_seconds"]  # noqa: Y015
     _WhichOneofArgType__timeout_seconds: _TypeAlias = _typing.Literal["_timeout_seconds", b"_timeout_seconds"]  # noqa: Y015

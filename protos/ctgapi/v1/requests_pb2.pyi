@@ -95,6 +95,8 @@ class _TaskStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskStatus
     TASK_STATUS_READY_TO_INTEGRATE: _TaskStatus.ValueType  # 11
     TASK_STATUS_NEEDS_ATTENTION: _TaskStatus.ValueType  # 12
     TASK_STATUS_REJECTED: _TaskStatus.ValueType  # 13
+    TASK_STATUS_ATTENDED: _TaskStatus.ValueType  # 14
+    """A person has taken it over."""
 
 class TaskStatus(_TaskStatus, metaclass=_TaskStatusEnumTypeWrapper): ...
 
@@ -114,6 +116,8 @@ TASK_STATUS_CHECKING: TaskStatus.ValueType  # 10
 TASK_STATUS_READY_TO_INTEGRATE: TaskStatus.ValueType  # 11
 TASK_STATUS_NEEDS_ATTENTION: TaskStatus.ValueType  # 12
 TASK_STATUS_REJECTED: TaskStatus.ValueType  # 13
+TASK_STATUS_ATTENDED: TaskStatus.ValueType  # 14
+"""A person has taken it over."""
 Global___TaskStatus: _TypeAlias = TaskStatus  # noqa: Y015
 
 class _TaskKind:
@@ -153,6 +157,8 @@ class _GenerationStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Gene
     """The promotion was cut short, and cannot be finished without a person."""
     GENERATION_STATUS_PROMOTED: _GenerationStatus.ValueType  # 9
     GENERATION_STATUS_SUPERSEDED: _GenerationStatus.ValueType  # 10
+    GENERATION_STATUS_BISECTING: _GenerationStatus.ValueType  # 11
+    """It has failed validation in a landing, and the culprit is being sought."""
 
 class GenerationStatus(_GenerationStatus, metaclass=_GenerationStatusEnumTypeWrapper): ...
 
@@ -170,6 +176,8 @@ GENERATION_STATUS_PROMOTION_UNKNOWN: GenerationStatus.ValueType  # 8
 """The promotion was cut short, and cannot be finished without a person."""
 GENERATION_STATUS_PROMOTED: GenerationStatus.ValueType  # 9
 GENERATION_STATUS_SUPERSEDED: GenerationStatus.ValueType  # 10
+GENERATION_STATUS_BISECTING: GenerationStatus.ValueType  # 11
+"""It has failed validation in a landing, and the culprit is being sought."""
 Global___GenerationStatus: _TypeAlias = GenerationStatus  # noqa: Y015
 
 class _Verdict:
@@ -212,6 +220,8 @@ class _ActionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Action.ValueTy
     ACTION_ABORT: _Action.ValueType  # 14
     ACTION_LAND: _Action.ValueType  # 15
     """Take every next action until the work is promoted or a person is needed."""
+    ACTION_TAKEOVER: _Action.ValueType  # 16
+    """Resume the task's conversation in a terminal pane. When that ends, its worktree is checked again."""
 
 class Action(_Action, metaclass=_ActionEnumTypeWrapper): ...
 
@@ -232,6 +242,8 @@ ACTION_RESUME: Action.ValueType  # 13
 ACTION_ABORT: Action.ValueType  # 14
 ACTION_LAND: Action.ValueType  # 15
 """Take every next action until the work is promoted or a person is needed."""
+ACTION_TAKEOVER: Action.ValueType  # 16
+"""Resume the task's conversation in a terminal pane. When that ends, its worktree is checked again."""
 Global___Action: _TypeAlias = Action  # noqa: Y015
 
 @_typing.final
@@ -331,6 +343,8 @@ class Task(_message.Message):
     PROMPTS_FIELD_NUMBER: _builtins.int
     REMINDED_FIELD_NUMBER: _builtins.int
     ROUND_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
+    TAKEOVER_PANE_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """In a direct request, a reference such as D7.1."""
     name: _builtins.str
@@ -358,6 +372,10 @@ class Task(_message.Message):
     reminded: _builtins.bool
     round: _builtins.int
     """Counts its changes of state."""
+    branch: _builtins.bytes
+    """For a task that is an existing branch: its name."""
+    takeover_pane_id: _builtins.str
+    """The terminal of its latest takeover."""
     @_builtins.property
     def route(self) -> _workers_pb2.Route: ...
     @_builtins.property
@@ -404,10 +422,12 @@ class Task(_message.Message):
         prompts: _builtins.int = ...,
         reminded: _builtins.bool = ...,
         round: _builtins.int = ...,
+        branch: _builtins.bytes = ...,
+        takeover_pane_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_worktree", b"_worktree", "candidate", b"candidate", "route", b"route", "worker", b"worker", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_worktree", b"_worktree", "answer", b"answer", "answer_truncated", b"answer_truncated", "base", b"base", "candidate", b"candidate", "cause", b"cause", "checkout", b"checkout", "context_from", b"context_from", "depends_on", b"depends_on", "evidence", b"evidence", "follow_ups", b"follow_ups", "id", b"id", "instruction", b"instruction", "kind", b"kind", "name", b"name", "partial", b"partial", "prompts", b"prompts", "reminded", b"reminded", "role", b"role", "round", b"round", "route", b"route", "status", b"status", "stop_asked", b"stop_asked", "worker", b"worker", "worktree", b"worktree", "writes", b"writes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_worktree", b"_worktree", "answer", b"answer", "answer_truncated", b"answer_truncated", "base", b"base", "branch", b"branch", "candidate", b"candidate", "cause", b"cause", "checkout", b"checkout", "context_from", b"context_from", "depends_on", b"depends_on", "evidence", b"evidence", "follow_ups", b"follow_ups", "id", b"id", "instruction", b"instruction", "kind", b"kind", "name", b"name", "partial", b"partial", "prompts", b"prompts", "reminded", b"reminded", "role", b"role", "round", b"round", "route", b"route", "status", b"status", "stop_asked", b"stop_asked", "takeover_pane_id", b"takeover_pane_id", "worker", b"worker", "worktree", b"worktree", "writes", b"writes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__worktree: _TypeAlias = _typing.Literal["worktree"]  # noqa: Y015
     _WhichOneofArgType__worktree: _TypeAlias = _typing.Literal["_worktree", b"_worktree"]  # noqa: Y015
@@ -460,10 +480,16 @@ class Promotion(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     KEEP_EDITS_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
+    SQUASH_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
     INTERRUPTED_PANE_ID_FIELD_NUMBER: _builtins.int
     keep_edits: _builtins.bool
     """Allow uncommitted changes that do not overlap the work."""
+    branch: _builtins.str
+    """Create this branch at the result, and leave the caller's own alone."""
+    squash: _builtins.bool
+    """Make the result one commit, with the validated tree."""
     commit: _builtins.str
     """Set by the daemon: what the branch is moved to, and the pane of a promotion that was cut short."""
     interrupted_pane_id: _builtins.str
@@ -471,12 +497,14 @@ class Promotion(_message.Message):
         self,
         *,
         keep_edits: _builtins.bool = ...,
+        branch: _builtins.str = ...,
+        squash: _builtins.bool = ...,
         commit: _builtins.str = ...,
         interrupted_pane_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "interrupted_pane_id", b"interrupted_pane_id", "keep_edits", b"keep_edits"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["branch", b"branch", "commit", b"commit", "interrupted_pane_id", b"interrupted_pane_id", "keep_edits", b"keep_edits", "squash", b"squash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -502,6 +530,7 @@ class Generation(_message.Message):
     PROMOTION_FIELD_NUMBER: _builtins.int
     WORKTREE_FIELD_NUMBER: _builtins.int
     ROUND_FIELD_NUMBER: _builtins.int
+    CULPRIT_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     status: Global___GenerationStatus.ValueType
     base: _builtins.str
@@ -515,6 +544,8 @@ class Generation(_message.Message):
     """A person has resolved a conflict or made a correction in it."""
     worktree: _builtins.bytes
     round: _builtins.int
+    culprit: _builtins.str
+    """The task with which it begins to fail."""
     @_builtins.property
     def stages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Stage]: ...
     @_builtins.property
@@ -540,10 +571,11 @@ class Generation(_message.Message):
         promotion: Global___Promotion | None = ...,
         worktree: _builtins.bytes | None = ...,
         round: _builtins.int = ...,
+        culprit: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_worktree", b"_worktree", "promotion", b"promotion", "worktree", b"worktree"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_worktree", b"_worktree", "base", b"base", "cause", b"cause", "conflicts", b"conflicts", "corrected", b"corrected", "evidence", b"evidence", "hand_made", b"hand_made", "number", b"number", "promotion", b"promotion", "round", b"round", "stages", b"stages", "status", b"status", "tip", b"tip", "tree", b"tree", "worktree", b"worktree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_worktree", b"_worktree", "base", b"base", "cause", b"cause", "conflicts", b"conflicts", "corrected", b"corrected", "culprit", b"culprit", "evidence", b"evidence", "hand_made", b"hand_made", "number", b"number", "promotion", b"promotion", "round", b"round", "stages", b"stages", "status", b"status", "tip", b"tip", "tree", b"tree", "worktree", b"worktree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__worktree: _TypeAlias = _typing.Literal["worktree"]  # noqa: Y015
     _WhichOneofArgType__worktree: _TypeAlias = _typing.Literal["_worktree", b"_worktree"]  # noqa: Y015
@@ -709,6 +741,7 @@ class Request(_message.Message):
     INSIDE_IDS_FIELD_NUMBER: _builtins.int
     WORKTREES_FIELD_NUMBER: _builtins.int
     ORPHANED_FIELD_NUMBER: _builtins.int
+    LAST_LANDING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Empty in a dry run."""
     mode: Global___RequestMode.ValueType
@@ -770,6 +803,10 @@ class Request(_message.Message):
     def worktrees(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """Its worktrees that still exist."""
 
+    @_builtins.property
+    def last_landing(self) -> Global___Landing:
+        """What the latest landing was asked to do, so that `next` asks for the same."""
+
     def __init__(
         self,
         *,
@@ -804,10 +841,11 @@ class Request(_message.Message):
         inside_ids: _abc.Iterable[_builtins.str] | None = ...,
         worktrees: _abc.Iterable[_builtins.bytes] | None = ...,
         orphaned: _builtins.bool = ...,
+        last_landing: Global___Landing | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_ended_unix_seconds", b"_ended_unix_seconds", "_tokens", b"_tokens", "cost_usd", b"cost_usd", "ended_unix_seconds", b"ended_unix_seconds", "landing", b"landing", "review", b"review", "tokens", b"tokens"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_ended_unix_seconds", b"_ended_unix_seconds", "_tokens", b"_tokens", "cost_usd", b"cost_usd", "ended_unix_seconds", b"ended_unix_seconds", "landing", b"landing", "last_landing", b"last_landing", "review", b"review", "tokens", b"tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_ended_unix_seconds", b"_ended_unix_seconds", "_tokens", b"_tokens", "aborting", b"aborting", "base", b"base", "blockers", b"blockers", "branch", b"branch", "checkout", b"checkout", "cleaning", b"cleaning", "cleanups", b"cleanups", "corrections_left", b"corrections_left", "cost_usd", b"cost_usd", "created_unix_seconds", b"created_unix_seconds", "ended_unix_seconds", b"ended_unix_seconds", "exclusive", b"exclusive", "final_gates", b"final_gates", "generations", b"generations", "goal", b"goal", "halted", b"halted", "id", b"id", "inside_ids", b"inside_ids", "landing", b"landing", "mode", b"mode", "next", b"next", "note", b"note", "orphaned", b"orphaned", "paused", b"paused", "repository", b"repository", "review", b"review", "status", b"status", "tasks", b"tasks", "tokens", b"tokens", "warnings", b"warnings", "worktrees", b"worktrees"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd", "_ended_unix_seconds", b"_ended_unix_seconds", "_tokens", b"_tokens", "aborting", b"aborting", "base", b"base", "blockers", b"blockers", "branch", b"branch", "checkout", b"checkout", "cleaning", b"cleaning", "cleanups", b"cleanups", "corrections_left", b"corrections_left", "cost_usd", b"cost_usd", "created_unix_seconds", b"created_unix_seconds", "ended_unix_seconds", b"ended_unix_seconds", "exclusive", b"exclusive", "final_gates", b"final_gates", "generations", b"generations", "goal", b"goal", "halted", b"halted", "id", b"id", "inside_ids", b"inside_ids", "landing", b"landing", "last_landing", b"last_landing", "mode", b"mode", "next", b"next", "note", b"note", "orphaned", b"orphaned", "paused", b"paused", "repository", b"repository", "review", b"review", "status", b"status", "tasks", b"tasks", "tokens", b"tokens", "warnings", b"warnings", "worktrees", b"worktrees"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost_usd: _TypeAlias = _typing.Literal["cost_usd"]  # noqa: Y015
     _WhichOneofArgType__cost_usd: _TypeAlias = _typing.Literal["_cost_usd", b"_cost_usd"]  # noqa: Y015
@@ -833,9 +871,12 @@ class QuickRequest(_message.Message):
     TASKS_FIELD_NUMBER: _builtins.int
     ROLE_FIELD_NUMBER: _builtins.int
     ACCESS_FIELD_NUMBER: _builtins.int
+    ISOLATED_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     access: _builtins.str
     """"read" or "write". Unset, it follows from the role's tools."""
+    isolated: _builtins.bool
+    """Make it an isolated request, with one changeset for each task and the suite as its check."""
     @_builtins.property
     def tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -844,10 +885,11 @@ class QuickRequest(_message.Message):
         tasks: _abc.Iterable[_builtins.str] | None = ...,
         role: _builtins.str = ...,
         access: _builtins.str = ...,
+        isolated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "role", b"role", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["access", b"access", "isolated", b"isolated", "role", b"role", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1219,6 +1261,58 @@ class ActOnRequestResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ActOnRequestResponse: _TypeAlias = ActOnRequestResponse  # noqa: Y015
+
+@_typing.final
+class StartLandingRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    ALLOW_SUITE_CHANGE_FIELD_NUMBER: _builtins.int
+    allow_suite_change: _builtins.bool
+    """For branches."""
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """One request's id, or up to 32 local branches."""
+
+    @_builtins.property
+    def options(self) -> Global___ActOnRequestRequest:
+        """The caller, the request key, and the options of LAND."""
+
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.bytes] | None = ...,
+        options: Global___ActOnRequestRequest | None = ...,
+        allow_suite_change: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_suite_change", b"allow_suite_change", "names", b"names", "options", b"options"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StartLandingRequest: _TypeAlias = StartLandingRequest  # noqa: Y015
+
+@_typing.final
+class StartLandingResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def request(self) -> Global___Request: ...
+    def __init__(
+        self,
+        *,
+        request: Global___Request | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StartLandingResponse: _TypeAlias = StartLandingResponse  # noqa: Y015
 
 @_typing.final
 class GetDiffRequest(_message.Message):

@@ -70,6 +70,11 @@ class RequestServiceStub:
                 request_serializer=ctgapi_dot_v1_dot_requests__pb2.ActOnRequestRequest.SerializeToString,
                 response_deserializer=ctgapi_dot_v1_dot_requests__pb2.ActOnRequestResponse.FromString,
                 _registered_method=True)
+        self.StartLanding = channel.unary_unary(
+                '/ctgapi.v1.RequestService/StartLanding',
+                request_serializer=ctgapi_dot_v1_dot_requests__pb2.StartLandingRequest.SerializeToString,
+                response_deserializer=ctgapi_dot_v1_dot_requests__pb2.StartLandingResponse.FromString,
+                _registered_method=True)
         self.GetDiff = channel.unary_unary(
                 '/ctgapi.v1.RequestService/GetDiff',
                 request_serializer=ctgapi_dot_v1_dot_requests__pb2.GetDiffRequest.SerializeToString,
@@ -140,6 +145,14 @@ class RequestServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StartLanding(self, request, context):
+        """Lands a request, or local branches, for which it makes a request or takes up the open one.
+        Errors: those of ActOnRequest; NOT_FOUND (no such request or branch); REFUSED (a branch has no new commit).
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetDiff(self, request, context):
         """A task's candidate, or else the combined change. Errors: REFUSED (there is none, or it is over 32 MiB).
         """
@@ -199,6 +212,11 @@ def add_RequestServiceServicer_to_server(servicer, server):
                     servicer.ActOnRequest,
                     request_deserializer=ctgapi_dot_v1_dot_requests__pb2.ActOnRequestRequest.FromString,
                     response_serializer=ctgapi_dot_v1_dot_requests__pb2.ActOnRequestResponse.SerializeToString,
+            ),
+            'StartLanding': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartLanding,
+                    request_deserializer=ctgapi_dot_v1_dot_requests__pb2.StartLandingRequest.FromString,
+                    response_serializer=ctgapi_dot_v1_dot_requests__pb2.StartLandingResponse.SerializeToString,
             ),
             'GetDiff': grpc.unary_unary_rpc_method_handler(
                     servicer.GetDiff,
@@ -406,6 +424,33 @@ class RequestService:
             '/ctgapi.v1.RequestService/ActOnRequest',
             ctgapi_dot_v1_dot_requests__pb2.ActOnRequestRequest.SerializeToString,
             ctgapi_dot_v1_dot_requests__pb2.ActOnRequestResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartLanding(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ctgapi.v1.RequestService/StartLanding',
+            ctgapi_dot_v1_dot_requests__pb2.StartLandingRequest.SerializeToString,
+            ctgapi_dot_v1_dot_requests__pb2.StartLandingResponse.FromString,
             options,
             channel_credentials,
             insecure,

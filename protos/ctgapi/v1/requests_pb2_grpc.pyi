@@ -49,6 +49,10 @@ class RequestServiceStub:
     """Saves an action on an isolated request, and returns. WatchRequest follows the work that it sets off.
     Errors: REFUSED (the state, a stale identity, a dirty worktree), INVALID.
     """
+    StartLanding: _grpc.UnaryUnaryMultiCallable[_requests_pb2.StartLandingRequest, _requests_pb2.StartLandingResponse]
+    """Lands a request, or local branches, for which it makes a request or takes up the open one.
+    Errors: those of ActOnRequest; NOT_FOUND (no such request or branch); REFUSED (a branch has no new commit).
+    """
     GetDiff: _grpc.UnaryUnaryMultiCallable[_requests_pb2.GetDiffRequest, _requests_pb2.GetDiffResponse]
     """A task's candidate, or else the combined change. Errors: REFUSED (there is none, or it is over 32 MiB)."""
     SurveyWorktrees: _grpc.UnaryUnaryMultiCallable[_requests_pb2.SurveyWorktreesRequest, _requests_pb2.SurveyWorktreesResponse]
@@ -78,6 +82,10 @@ class RequestServiceAsyncStub(RequestServiceStub):
     ActOnRequest: _aio.UnaryUnaryMultiCallable[_requests_pb2.ActOnRequestRequest, _requests_pb2.ActOnRequestResponse]  # type: ignore[assignment]
     """Saves an action on an isolated request, and returns. WatchRequest follows the work that it sets off.
     Errors: REFUSED (the state, a stale identity, a dirty worktree), INVALID.
+    """
+    StartLanding: _aio.UnaryUnaryMultiCallable[_requests_pb2.StartLandingRequest, _requests_pb2.StartLandingResponse]  # type: ignore[assignment]
+    """Lands a request, or local branches, for which it makes a request or takes up the open one.
+    Errors: those of ActOnRequest; NOT_FOUND (no such request or branch); REFUSED (a branch has no new commit).
     """
     GetDiff: _aio.UnaryUnaryMultiCallable[_requests_pb2.GetDiffRequest, _requests_pb2.GetDiffResponse]  # type: ignore[assignment]
     """A task's candidate, or else the combined change. Errors: REFUSED (there is none, or it is over 32 MiB)."""
@@ -147,6 +155,16 @@ class RequestServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_requests_pb2.ActOnRequestResponse, _abc.Awaitable[_requests_pb2.ActOnRequestResponse]]:
         """Saves an action on an isolated request, and returns. WatchRequest follows the work that it sets off.
         Errors: REFUSED (the state, a stale identity, a dirty worktree), INVALID.
+        """
+
+    @_abc_1.abstractmethod
+    def StartLanding(
+        self,
+        request: _requests_pb2.StartLandingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_requests_pb2.StartLandingResponse, _abc.Awaitable[_requests_pb2.StartLandingResponse]]:
+        """Lands a request, or local branches, for which it makes a request or takes up the open one.
+        Errors: those of ActOnRequest; NOT_FOUND (no such request or branch); REFUSED (a branch has no new commit).
         """
 
     @_abc_1.abstractmethod

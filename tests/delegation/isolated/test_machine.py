@@ -51,7 +51,7 @@ class Simulation:
             generation, task = machine.live(record), task_id and machine.find_task(record, task_id)
             if record.aborting or record.HasField("ended_unix_seconds"):
                 raise CtgError(0, "finished", "")
-            if verb in ("stage", "reject", "retry"):
+            if verb in ("stage", "reject", "retry", "take_over"):
                 getattr(machine, verb)(record, task)
             elif verb == "revise":
                 machine.revise(record, task, "More.", False)
@@ -84,6 +84,10 @@ class Simulation:
                 outlook.cleaned(record, [] if good else ["a file"], 1)
             elif self.chance.random() > (1 + luck) / 2 or (job.kind == "promoting" and self.branch != generation.base):
                 machine.fail(record, task or generation, "it broke")
+            elif job.kind == "bisecting":
+                machine.bisected(record, self.chance.choice(generation.stages).task_ids[0], "found")
+            elif job.kind == "attended":
+                machine.verify(record, task, self.revision())
             elif job.kind == "allocating":
                 machine.allocated(record, task)
             elif job.kind == "working":
@@ -121,7 +125,7 @@ class Simulation:
         return self.act("retry" if verb == "resume" and task else verb, task)
 
 
-ON_TASKS = ["stage", "stage", "reject", "revise", "retry", "verify"]
+ON_TASKS = ["stage", "stage", "reject", "revise", "retry", "verify", "take_over"]
 ON_REQUEST = ["land", "land", "resolve", "advance", "validate", "validate", "correct", "refresh", "promote", "promote"]
 ON_REQUEST += ["reconcile", "cleanup", "pause"]
 

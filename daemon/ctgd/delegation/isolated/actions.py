@@ -9,12 +9,12 @@ from ctgapi.errors import INVALID, NOT_FOUND, REFUSED, CtgError
 from ctgapi.v1.requests_pb2 import Action, ActOnRequestRequest, Request, RequestMode, Revision, Task
 from ctgd.agents.outcome import SUCCEEDED
 from ctgd.agents.workers import is_agent
-from ctgd.delegation.isolated import candidates, cleanup, integration, machine, tables
+from ctgd.delegation.isolated import candidates, cleanup, integration, machine, outlook, tables
 from ctgd.delegation.isolated.bench import in_thread, require_exactly, revision
 from ctgd.delegation.isolated.machine import TEXT, find_task
 from ctgd.delegation.isolated.runner import IsolatedRunner, branch_tip
 from ctgd.delegation.records import Edit, Saved
-from ctgd.git import state
+from ctgd.git import branches, read, state
 from ctgd.git.layout import git_directories
 from ctgd.panes.caller import Caller
 from ctgd.store.store import Change
@@ -151,6 +151,9 @@ class _Look:
                 return lambda record: machine.revise(
                     record, find_task(record, task.id), asked.instruction, self.by_agent
                 )
+            case Action.ACTION_TAKEOVER:
+                task = self._task([])
+                return lambda record: machine.take_over(record, find_task(record, task.id))
             case Action.ACTION_RESUME:
                 return self._resume()
             case Action.ACTION_CORRECT:
@@ -238,7 +241,13 @@ class _Look:
         skipped = [find_task(record, name).id for name in asked.skip]
         open_tasks = (t for t in record.tasks if t.status in (tables.CANDIDATE, tables.STUCK) and t.id not in skipped)
         candidates_by_task = {task.id: found for task in open_tasks if (found := self._landable_candidate(task))}
-        generation, fix = machine.live(record), None
+        generation, fix, top = machine.live(record), None, os.fsdecode(record.repository)
+        if not outlook.promotion_of(record):
+            if asked.promotion.branch:
+                branches.require_unused(top, asked.promotion.branch)
+            for task in (t for t in record.tasks if t.branch and t.status == tables.CANDIDATE and t.id not in skipped):
+                if read.resolve(top, f"refs/heads/{os.fsdecode(task.branch)}") not in ("", task.candidate.commit):
+                    raise CtgError(REFUSED, f"{task.id} has moved since this landing began", f"run `{record.next}`")
         if generation and generation.status == tables.INVALID and not skipped and not candidates_by_task:
             worktree = self._worktree(integration.worktree_name(generation))
             fix = self._correction() if worktree and git_directories(worktree.path) else None

@@ -12,7 +12,8 @@ from ctgapi.v1.checks_pb2 import Outcome
 from ctgapi.v1.requests_pb2 import Evidence, Request, Revision
 from ctgd.agents import outcome
 from ctgd.agents.workers import Order, Workers
-from ctgd.checks.runs import Checks, Wanted
+from ctgd.checks.runs import Checks
+from ctgd.checks.wanted import Wanted
 from ctgd.config import ConfigFile
 from ctgd.delegation import answers, prompts
 from ctgd.delegation.isolated.plan import JUDGMENT, Gate, IsolatedPlan, Judge
@@ -22,7 +23,7 @@ from ctgd.delegation.review.target import MAX_PATCH_BYTES
 from ctgd.git import read
 from ctgd.git.patches import Difference
 from ctgd.panes.errands import output_tails
-from ctgd.panes.plan import MAX_NAME_LENGTH
+from ctgd.panes.plan import MAX_NAME_LENGTH, Step
 from ctgd.panes.registry import Panes
 from ctgd.workspace.admission import Admission
 from ctgd.workspace.fingerprint import Fingerprints
@@ -118,7 +119,7 @@ class Bench:
             await self.services.workshop.prepare(self.steps, worktree, self.plan.setup)
         async with self.services.workshop.making(worktree, self.steps, ignored_only=True):
             for index, gate in enumerate(gates):
-                entry, fingerprint = await self._run_gate(worktree, gate, f"check {index}", label)
+                entry, fingerprint = await self.run_gate(worktree, gate, self.steps.step(f"check {index}"), label)
                 entry.tree = at.tree
                 evidence.append(entry)
                 fingerprints.add(fingerprint)
@@ -131,10 +132,10 @@ class Bench:
                     entry.reusable = True
         return evidence
 
-    async def _run_gate(self, worktree: Worktree, gate: Gate, step: str, label: str) -> tuple[Evidence, str]:
+    async def run_gate(self, worktree: Worktree, gate: Gate, step: Step, label: str) -> tuple[Evidence, str]:
         name = f"{label}: {gate.name}"[:MAX_NAME_LENGTH]
         wanted = Wanted(name, gate.argv, worktree.checkout, worktree.path, gate.timeout_seconds, gate.rewrites, True)
-        check = await self.services.checks.run_step(self.steps.step(step), wanted, self.steps.caller)
+        check = await self.services.checks.run_step(step, wanted, self.steps.caller)
         if check.outcome == Outcome.OUTCOME_ABANDONED:
             raise CtgError(REFUSED, f"`{gate.name}` gave no result: {check.cause}", f"see `ctg show {check.id}`")
         tails = await in_thread(output_tails, self.services.panes.directory_of(check.id), _OUTPUT_BYTES)

@@ -6,6 +6,7 @@ from ctgapi.errors import CtgError, wire_text
 from ctgapi.v1.requests_pb2 import Request
 from ctgd.delegation.isolated import outlook
 from ctgd.delegation.isolated.bench import Bench, as_cause
+from ctgd.delegation.isolated.culprit import PROBE
 from ctgd.delegation.isolated.integration import worktree_name
 from ctgd.delegation.isolated.tables import COMPLETED, PROMOTED, SUPERSEDED
 from ctgd.delegation.records import Edit
@@ -29,6 +30,9 @@ def expectation(record: Request, worktree: Worktree) -> tuple[str, bool]:
 
 async def remove(workshop: Workshop, steps: Steps, record: Request, worktree: Worktree) -> list[str]:
     """Returns what is in the way. Work that exists nowhere else gets a rescue ref."""
+    if worktree.name == PROBE:
+        await workshop.remove(steps, worktree, "")
+        return []
     expected, unique = expectation(record, worktree)
     superseded = (g for g in record.generations if g.status == SUPERSEDED and worktree_name(g) == worktree.name)
     abandoned = any(not stage.done for generation in superseded for stage in generation.stages)

@@ -12,7 +12,6 @@ from ctgd.delegation.isolated import machine, outlook, tables
 from ctgd.delegation.isolated.bench import in_thread
 from ctgd.delegation.isolated.runner import IsolatedRunner
 from ctgd.delegation.records import Saved
-from ctgd.git import read
 from ctgd.git.layout import git_directories
 from ctgd.keeper.linux import contains
 from ctgd.panes.caller import Caller
@@ -31,17 +30,6 @@ def _seal(stakes: Stakes) -> str:
 
 def _listed(lines: list[str]) -> list[str]:
     return [*map(wire_text, lines[:_SHOWN]), *([f"and {len(lines) - _SHOWN} more"] if len(lines) > _SHOWN else [])]
-
-
-def unmerged_commits(worktree: Worktree, stakes: Stakes) -> int:
-    """Those that neither its main checkout's HEAD nor a remote's default branch contains. It blocks."""
-    if not (tips := list(filter(None, (stakes.head, stakes.tip)))):
-        return 0
-    main = read.head(worktree.main) or read.resolve(worktree.repository, "HEAD")
-    remotes = read.line(worktree.repository, "for-each-ref", "--format=%(objectname)", "refs/remotes/*/HEAD").split()
-    return int(
-        read.line(worktree.repository, "rev-list", "--count", *tips, "--not", *filter(None, (main, *remotes)), "--")
-    )
 
 
 @dataclass
@@ -75,7 +63,7 @@ class Disposal:
             branch=wire_text(worktree.branch),
             tip=stakes.tip or stakes.head,
             unfinished_request=owner.record.id if owner else "",
-            unmerged_commits=await in_thread(unmerged_commits, worktree, stakes),
+            unmerged_commits=await in_thread(contents.commits_ahead, worktree, [stakes.head, stakes.tip], True),
             changes=_listed(stakes.changes),
             losses=_listed(stakes.losses),
             obstacles=_listed(await self._obstacles(worktree, stakes, caller)),
@@ -84,7 +72,7 @@ class Disposal:
 
     async def _obstacles(self, worktree: Worktree, stakes: Stakes, caller: Caller) -> list[str]:
         services = self.runner.services
-        own = {live.id for live in await services.panes.of_job(worktree.owner, "")}
+        own = {live.id for live in services.panes.live.values() if live.record.owner == worktree.owner}
         own |= {live.id for live in services.panes.live.values() if live.record.worker_id in own}
         found = services.workshop.obstacles(worktree, stakes, own)
         return found + (["your current directory is inside it"] if contains(worktree.path, caller.directory) else [])
@@ -106,7 +94,7 @@ class Disposal:
         for worktree in filter(None, map(worktrees.by_path.get, seals)):
             stakes = await self._require_as_shown(worktree, seals[worktree.path], caller)
             steps = Steps(services.panes, lambda: caller, services.config.latest.git_timeout_seconds, "discard")
-            unmerged = await in_thread(unmerged_commits, worktree, stakes)
+            unmerged = await in_thread(contents.commits_ahead, worktree, [stakes.head, stakes.tip], True)
             if stakes.changes or unmerged:
                 rescued.append(await services.workshop.rescue(steps, worktree, stakes, os.path.basename(worktree.path)))
             await services.workshop.remove(steps, worktree, stakes.tip)

@@ -27,7 +27,11 @@ async def stage(bench: Bench, generation: Generation) -> Edit:
     new = generation.stages[-1]
     worktree = await bench.make_worktree(worktree_name(generation), generation.tip)
     operations = await in_thread(
-        _operations, worktree.path, generation.tip, new, f"Merge {', '.join(new.task_ids)}\n\n{bench.record.goal}"
+        _operations,
+        worktree.path,
+        generation.tip,
+        new,
+        f"Merge {', '.join(new.task_ids)}\n\n{machine.title(bench.record)}",
     )
     while True:
         held = await in_thread(contents.contents, worktree)
@@ -107,7 +111,8 @@ async def validate(bench: Bench, generation: Generation) -> Edit:
     evidence = []
     if plan.guarded_suite:
         altered = await in_thread(suite.changes, worktree.path, plan.guarded_suite, generation.base, at.commit)
-        cause = wire_text(f"the work {', '.join(altered[:10])}; a request may do that only with `allowSuiteChange`")
+        allowance = "`--allow-suite-change`" if bench.record.tasks[0].branch else "`allowSuiteChange` in the request"
+        cause = wire_text(f"the work {', '.join(altered[:10])}; that needs {allowance}")
         evidence.append(Evidence(name=SUITE_GUARD, tree=at.tree, passed=not altered, cause=cause if altered else ""))
     if all(entry.passed for entry in evidence):
         reused = {gate.name: entry for gate in plan.final_checks if (entry := _reusable(bench.record, gate, at.tree))}

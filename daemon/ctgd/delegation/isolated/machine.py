@@ -10,6 +10,7 @@ from ctgapi.errors import INVALID as BAD_INPUT
 from ctgapi.errors import NOT_FOUND, REFUSED, CtgError
 from ctgapi.v1.requests_pb2 import Evidence, Generation, Landing, Promotion, Request, Revision, Stage, Task, TaskKind
 from ctgapi.v1.workers_pb2 import WorkerOutcome
+from ctgd.delegation.isolated.plan import JUDGMENT
 from ctgd.delegation.isolated.tables import (
     BUSY_GENERATIONS,
     BUSY_TASKS,
@@ -49,6 +50,12 @@ def live(record: Request) -> Generation | None:
 def staged(record: Request) -> set[str]:
     generation = live(record)
     return {task for stage in generation.stages if stage.done for task in stage.task_ids} if generation else set()
+
+
+def title(record: Request) -> str:
+    """What a commit of the staged work says about itself."""
+    branches = [task.id for task in record.tasks if task.branch and task.status != REJECTED]
+    return f"Land {', '.join(branches)}" if branches else record.goal
 
 
 def _refuse(record: Request, why: str, hint: str = "") -> CtgError:
@@ -112,7 +119,7 @@ def _prompt(record: Request, task: Task, instruction: str) -> None:
             record, f"{task.id} has had its {MAX_PROMPTS} prompts", f"run `ctg request reject {record.id} {task.id}`"
         )
     move(task, "prompt", record.id)
-    task.instruction, task.stop_asked = instruction, False
+    task.instruction, task.stop_asked, task.takeover_pane_id = instruction, False, ""
     task.prompts += 1
     task.worker.ClearField("outcome")
 
@@ -190,6 +197,14 @@ def verify(record: Request, task: Task, candidate: Revision) -> None:
     task.ClearField("evidence")
 
 
+def take_over(record: Request, task: Task) -> None:
+    if task.kind == TEXT or not task.prompts:
+        raise _refuse(record, f"{task.id} has no worker's changeset to take over")
+    _withdraw(record, task)
+    move(task, "take over", record.id)
+    task.stop_asked, task.takeover_pane_id = False, ""
+
+
 def retry(record: Request, task: Task) -> None:
     if task.status == PENDING:
         task.stop_asked = False
@@ -263,7 +278,7 @@ def promote(record: Request, how: Promotion) -> None:
         if task.status not in (COMPLETED, REJECTED) and task.id not in staged(record):
             hint = f"stage it, or leave it out with `ctg request reject {record.id} {task.id}`"
             raise _refuse(record, f"{task.id} is neither staged nor rejected", hint)
-    generation.promotion.CopyFrom(Promotion(keep_edits=how.keep_edits))
+    generation.promotion.CopyFrom(Promotion(keep_edits=how.keep_edits, branch=how.branch, squash=how.squash))
 
 
 def reconcile(record: Request) -> None:
@@ -284,6 +299,7 @@ def land(record: Request, how: Promotion, promote: bool, now: float) -> None:
         ways_on[generation.status](record)
     place = record.landing.asked_unix_seconds or now
     record.landing.CopyFrom(Landing(promote=promote, promotion=how, asked_unix_seconds=place))
+    record.last_landing.CopyFrom(record.landing)
 
 
 def pause(record: Request, task_id: str = "") -> None:
@@ -348,9 +364,10 @@ def worked(record: Request, task: Task, candidate: Revision | None) -> None:
 
 
 def checked(record: Request, task: Task, evidence: Sequence[Evidence], complaint: str, may_correct: bool) -> None:
-    """`complaint` tells the worker what failed."""
+    """`complaint` tells the worker what failed. No worker is sent, unasked, to change what a person committed."""
     task.evidence.extend(evidence)
     failures = [entry for entry in evidence if not entry.passed]
+    may_correct &= not task.takeover_pane_id
     if failures and may_correct and record.corrections_left and _go_on(record, task, complaint):
         record.corrections_left -= 1
     elif failures:
@@ -376,8 +393,22 @@ def validated(record: Request, tree: str, evidence: Sequence[Evidence]) -> None:
     generation.evidence.extend(evidence)
     if is_validated(record, generation):
         return move(generation, "pass", record.id)
-    failure = next((entry for entry in evidence if not entry.passed), None)
-    return fail(record, generation, f"`{failure.name}` failed: {failure.cause}" if failure else "a check did not run")
+    searchable = any(not entry.passed and entry.name != JUDGMENT for entry in evidence)
+    if searchable and record.HasField("landing") and len(generation.stages) > 1 and not generation.corrected:
+        record.ClearField("landing")
+        return move(generation, "search", record.id)
+    return fail(record, generation, _failure(generation))
+
+
+def _failure(generation: Generation) -> str:
+    failures = (f"`{entry.name}` failed: {entry.cause}" for entry in generation.evidence if not entry.passed)
+    return next(failures, "a check did not run")
+
+
+def bisected(record: Request, culprit: str, finding: str) -> None:
+    generation = _current(record)
+    fail(record, generation, f"{_failure(generation)}; {finding}")
+    generation.culprit = culprit
 
 
 def promoted(record: Request, commit: str) -> None:

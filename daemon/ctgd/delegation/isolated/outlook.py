@@ -1,12 +1,14 @@
 """What follows from a request's state: what starts by itself, which jobs are due, and what a person does next. Pure."""
 
 import os
+import shlex
 from typing import NamedTuple
 
 from ctgapi.errors import CtgError
 from ctgapi.v1.requests_pb2 import Generation, Request, RequestStatus, Task
 from ctgd.delegation.isolated import machine
 from ctgd.delegation.isolated.machine import TEXT
+from ctgd.delegation.isolated.plan import SUITE_GUARD
 from ctgd.delegation.isolated.tables import (
     BUSY_GENERATIONS,
     BUSY_TASKS,
@@ -17,6 +19,7 @@ from ctgd.delegation.isolated.tables import (
     OPEN,
     PENDING,
     PROMOTED,
+    PROMOTING,
     READY,
     REJECTED,
     STUCK,
@@ -94,7 +97,7 @@ def cleaned(record: Request, blockers: list[str], now: float) -> None:
 def _decision(record: Request) -> tuple[str, str]:
     """Why the request waits, and the command that moves it on."""
     request, generation = record.id, machine.live(record)
-    land = f"ctg land {request}"
+    land = _land_command(record)
     if record.paused and not generation and all(task.status in (COMPLETED, REJECTED) for task in record.tasks):
         return "it was stopped", f"ctg request resume {request}"
     if generation and generation.status == PROMOTED:
@@ -110,11 +113,40 @@ def _decision(record: Request) -> tuple[str, str]:
         return generation.cause, f"ctg request validate {request}"
     if all(task.status == REJECTED or task.kind == TEXT for task in record.tasks):
         return "every changeset was rejected", f"ctg request abort {request}"
+    if generation and generation.culprit:
+        return generation.cause, f"{land} --skip {shlex.quote(generation.culprit)}"
     if generation and generation.cause:
         return generation.cause, land
     if generation and generation.status == READY and not machine.stageable(record):
         return record.halted or "it has passed validation", land
     return record.halted or "its candidates are ready", land
+
+
+def _land_command(record: Request) -> str:
+    """With the options of the last one. Without them it would move the user's branch, which they may not want."""
+    branches, last, generation = (
+        [task for task in record.tasks if task.branch],
+        record.last_landing,
+        machine.live(record),
+    )
+    words = ["ctg", "land", *([task.id for task in branches] or [record.id])]
+    words += [word for task in branches if task.status == REJECTED for word in ("--skip", task.id)]
+    words += ["--branch", last.promotion.branch] if last.promotion.branch else []
+    flags = {
+        "--squash": last.promotion.squash,
+        "--keep-edits": last.promotion.keep_edits,
+        "--allow-suite-change": branches and SUITE_GUARD not in record.final_gates,
+        "--no-promote": record.HasField("last_landing")
+        and not last.promote
+        and not (generation and generation.status == READY),
+    }
+    return shlex.join(words + [flag for flag, wanted in flags.items() if wanted])
+
+
+def promotion_of(record: Request) -> Generation | None:
+    """The generation whose promotion has begun."""
+    generation = machine.live(record)
+    return generation if generation and generation.status in (PROMOTING, HALF_PROMOTED, PROMOTED) else None
 
 
 def _way_on(record: Request, task: Task) -> str:
@@ -123,7 +155,7 @@ def _way_on(record: Request, task: Task) -> str:
         return f"ctg request resume {record.id} {task.id}"
     if task.role and task.prompts < machine.MAX_PROMPTS:
         return f'ctg request revise {record.id} {task.id} "WHAT TO CHANGE"'
-    return f"ctg land {record.id} --skip {task.id}"
+    return f"{_land_command(record)} --skip {task.id}"
 
 
 def land_step(record: Request, branch_tip: str, extends_base: bool) -> None:

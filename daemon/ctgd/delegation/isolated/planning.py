@@ -1,9 +1,13 @@
 """From an isolated request's document to its plan and its first record. It blocks, and creates nothing."""
 
+import itertools
 import os
+import re
+import unicodedata
+from collections.abc import Container
 
 from ctgapi.errors import INVALID, REFUSED, CtgError
-from ctgapi.v1.requests_pb2 import Request, RequestMode, Task, TaskKind
+from ctgapi.v1.requests_pb2 import QuickRequest, Request, RequestMode, Task, TaskKind
 from ctgd.checks.draft import usual_checks
 from ctgd.checks.project import load_project
 from ctgd.delegation import forms
@@ -13,6 +17,8 @@ from ctgd.delegation.planning import Planner, at_field
 from ctgd.git import state
 from ctgd.git.layout import git_directories
 from ctgd.workspace.checkout import Checkout
+
+_FILLERS = {"a", "an", "and", "for", "in", "of", "on", "please", "the", "to", "with"}
 
 
 def pinned_record(main: Checkout, request_id: str, goal: str) -> Request:
@@ -107,3 +113,35 @@ def plan_request(planner: Planner, form: forms.Isolated) -> tuple[IsolatedPlan, 
     )
     record.final_gates[:], record.corrections_left = plan.final_gates, plan.max_corrections
     return plan, record
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    return next(
+        option for option in itertools.chain([name], (f"{name}-{n}" for n in itertools.count(2))) if option not in taken
+    )
+
+
+def _slug(text: str) -> str:
+    plain = unicodedata.normalize("NFKD", text[:200]).encode("ascii", "ignore").decode().lower()
+    words = [word[:16] for word in re.findall(r"[a-z0-9]+", plain) if word not in _FILLERS][:3]
+    return "-".join(words if words and re.match(r"[a-z](?![0-9]+$)", "-".join(words)) else ["task", *words])
+
+
+def quick_form(planner: Planner, quick: QuickRequest) -> forms.Form:
+    """One changeset for each text, named after its first words, with the suite as its check."""
+    main = planner.checkout(None)
+    pinned_record(main, "", "")
+    if not (suite := suite_of(main)):
+        raise no_suite()
+    tasks: dict[str, dict[str, object]] = {}
+    for text in quick.tasks:
+        name = unused(_slug(text), tasks)
+        tasks[name] = {"id": name, "kind": "changeset", "role": quick.role or "implementer", "requirements": text}
+        tasks[name] |= {
+            "deliverable": "The change, committed.",
+            "checks": [{"command": suite.argv[0], "args": suite.argv[1:]}],
+        }
+    goal = "; ".join(text.strip().partition("\n")[0][:200] for text in quick.tasks)
+    return forms.validate_form(
+        {"mode": "isolated", "id": next(iter(tasks), "task"), "goal": goal, "tasks": list(tasks.values())}
+    )

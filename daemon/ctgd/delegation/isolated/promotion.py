@@ -24,7 +24,16 @@ _STEP = "promote"
 
 
 async def promote(bench: Bench, generation: Generation) -> Edit:
-    commit = generation.tip
+    commit = generation.promotion.commit or await _commit_to_land(bench, generation)
+
+    def intend(record: Request) -> None:
+        record.generations[-1].promotion.commit = commit
+
+    await bench.save(intend, f"promoting {commit[:12]}")
+    if generation.promotion.branch:
+        ref = f"refs/heads/{generation.promotion.branch}"
+        await bench.steps.git("create the branch", write.move_ref(ref, commit, ""), bench.repository)
+        return lambda record: machine.promoted(record, commit)
     main = await _hold_main(bench)
     try:
         return await _advance(bench, generation, main, commit)
@@ -35,11 +44,24 @@ async def promote(bench: Bench, generation: Generation) -> Edit:
         return lambda record: machine.broke_off(record, cause)
 
 
+async def _commit_to_land(bench: Bench, generation: Generation) -> str:
+    if not generation.promotion.squash or generation.tip == generation.base:
+        return generation.tip
+    top, span = bench.repository, (generation.tip, "--not", generation.base, "--")
+    listing = "rev-list", "--reverse", "--no-merges", "--no-commit-header", "--format=* %s"
+    subjects = await in_thread(read.read, top, *listing, *span)
+    signed = await in_thread(read.line, top, "config", "--type=bool", "commit.gpgSign") == "true"
+    argv = write.commit_tree(generation.tree, generation.base, signed)
+    return (
+        await bench.steps.git("squash", argv, top, machine.title(bench.record).encode() + b"\n\n" + subjects)
+    ).stdout.strip()
+
+
 async def _hold_main(bench: Bench) -> Checkout:
     """The hold is given up together with the job's result."""
     admission, key, top = bench.services.admission, bench.saved.key, os.fsdecode(bench.record.checkout)
     if not git_directories(top) or not (main := locate(top, "")):
-        raise CtgError(REFUSED, f"{top} is no longer a git checkout", "")
+        raise CtgError(REFUSED, f"{top} is no longer a git checkout", "land it with `--branch NAME`")
     if key not in admission.queue:
         await admission.request(
             [Claim(key, f"landing {bench.record.id}", (main,), inside=tuple(bench.record.inside_ids))], Change()

@@ -1,5 +1,6 @@
 """Carrying isolated requests on: run each job that the saved state asks for, and save its result."""
 
+import contextlib
 import logging
 import os
 import time
@@ -12,7 +13,7 @@ import anyio
 from ctgapi.errors import REFUSED, CtgError
 from ctgapi.v1.panes_pb2 import PaneKind
 from ctgapi.v1.requests_pb2 import Generation, Request, Task
-from ctgd.delegation.isolated import candidates, cleanup, integration, machine, outlook, promotion
+from ctgd.delegation.isolated import candidates, cleanup, culprit, integration, machine, outlook, promotion, takeover
 from ctgd.delegation.isolated.bench import Bench, Services, as_cause, in_thread
 from ctgd.delegation.isolated.outlook import Job
 from ctgd.delegation.isolated.plan import IsolatedPlan
@@ -28,14 +29,17 @@ _TASK_JOBS: dict[str, Callable[[Bench, Task], Awaitable[Edit]]] = {
     "allocating": candidates.allocate,
     "working": candidates.work,
     "checking": candidates.check,
+    "attended": takeover.attend,
 }
 _GENERATION_JOBS: dict[str, Callable[[Bench, Generation], Awaitable[Edit]]] = {
     "staging": integration.stage,
     "validating": integration.validate,
+    "bisecting": culprit.bisect,
     "promoting": promotion.promote,
 }
 _UNSTOPPABLE = ("promoting", "cleaning", "landing")
 _RETRY_SECONDS = 5
+_COMMIT_PAUSES_SECONDS = (0, 0.1, 0.2, 0.4)
 
 
 class IsolatedRunner:
@@ -127,10 +131,13 @@ class IsolatedRunner:
         return partial(_fail, job=job, cause=cause)
 
     async def _branch_moved(self, bench: Bench) -> bool:
-        try:
-            return await in_thread(branch_tip, bench.record) != bench.record.base
-        except CtgError:
-            return False
+        """What stood in a promotion's way may have been somebody's commit in the making."""
+        with contextlib.suppress(CtgError):
+            for pause in _COMMIT_PAUSES_SECONDS:
+                await anyio.sleep(pause)
+                if await in_thread(branch_tip, bench.record) != bench.record.base:
+                    return True
+        return False
 
     async def _land(self, bench: Bench) -> Edit:
         await self._any_changed.until(lambda: not self.ahead_of(bench.saved))
@@ -174,6 +181,8 @@ def _is_stopped(record: Request, job: Job) -> bool:
 def _fail(record: Request, job: Job, cause: str) -> None:
     if job.kind == "cleaning":
         outlook.cleaned(record, [cause], time.time())
+    elif job.kind == "bisecting":
+        machine.bisected(record, "", f"no culprit was found, because {cause}")
     elif job.kind == "landing":
         record.halted = cause
         record.ClearField("landing")

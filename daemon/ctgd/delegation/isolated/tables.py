@@ -1,8 +1,8 @@
 """The states of an isolated request, as two tables. The diagrams in the docs are drawn from them.
 
 A request is a set of tasks and a series of generations. A task makes a candidate in its own worktree. A generation
-combines candidates on top of one commit of the target branch; only the latest can be live. A state whose name ends in
--ing is a saved intent: the daemon has a job to do, and the job's result is the next event. Every other state waits for
+combines candidates on top of one commit of the target branch; only the latest can be live. A busy state is a
+saved intent: the daemon has a job to do, and the job's result is the next event. Every other state waits for
 an action.
 """
 
@@ -18,6 +18,7 @@ WORKING = TaskStatus.TASK_STATUS_WORKING
 CHECKING = TaskStatus.TASK_STATUS_CHECKING
 CANDIDATE = TaskStatus.TASK_STATUS_READY_TO_INTEGRATE
 STUCK = TaskStatus.TASK_STATUS_NEEDS_ATTENTION
+ATTENDED = TaskStatus.TASK_STATUS_ATTENDED
 COMPLETED = TaskStatus.TASK_STATUS_COMPLETED
 REJECTED = TaskStatus.TASK_STATUS_REJECTED
 
@@ -25,6 +26,7 @@ OPEN = GenerationStatus.GENERATION_STATUS_OPEN
 STAGING = GenerationStatus.GENERATION_STATUS_STAGING
 CONFLICT = GenerationStatus.GENERATION_STATUS_CONFLICT
 VALIDATING = GenerationStatus.GENERATION_STATUS_VALIDATING
+BISECTING = GenerationStatus.GENERATION_STATUS_BISECTING
 INVALID = GenerationStatus.GENERATION_STATUS_VALIDATION_FAILED
 READY = GenerationStatus.GENERATION_STATUS_READY
 PROMOTING = GenerationStatus.GENERATION_STATUS_PROMOTING
@@ -37,8 +39,9 @@ TASKS = {
     ALLOCATING: {"prompt": WORKING, "fail": STUCK},
     WORKING: {"verify": CHECKING, "prompt": WORKING, "answer": COMPLETED, "fail": STUCK},
     CHECKING: {"pass": CANDIDATE, "prompt": WORKING, "fail": STUCK},
-    CANDIDATE: {"promote": COMPLETED, "prompt": WORKING, "verify": CHECKING, "reject": REJECTED},
-    STUCK: {"start": ALLOCATING, "prompt": WORKING, "verify": CHECKING, "reject": REJECTED},
+    CANDIDATE: {"promote": COMPLETED, "prompt": WORKING, "verify": CHECKING, "take over": ATTENDED, "reject": REJECTED},
+    STUCK: {"start": ALLOCATING, "prompt": WORKING, "verify": CHECKING, "take over": ATTENDED, "reject": REJECTED},
+    ATTENDED: {"verify": CHECKING, "fail": STUCK},
     COMPLETED: {},
     REJECTED: {},
 }
@@ -46,7 +49,8 @@ GENERATIONS = {
     OPEN: {"stage": STAGING, "validate": VALIDATING, "supersede": SUPERSEDED},
     STAGING: {"merge": OPEN, "fail": CONFLICT},
     CONFLICT: {"resolve": STAGING, "supersede": SUPERSEDED},
-    VALIDATING: {"pass": READY, "fail": INVALID},
+    VALIDATING: {"pass": READY, "fail": INVALID, "search": BISECTING},
+    BISECTING: {"fail": INVALID},
     INVALID: {"correct": OPEN, "validate": VALIDATING, "stage": STAGING, "supersede": SUPERSEDED},
     READY: {"promote": PROMOTING, "stage": STAGING, "supersede": SUPERSEDED},
     PROMOTING: {"arrive": PROMOTED, "fail": READY, "break off": HALF_PROMOTED},
@@ -54,8 +58,8 @@ GENERATIONS = {
     PROMOTED: {},
     SUPERSEDED: {},
 }
-BUSY_TASKS = (ALLOCATING, WORKING, CHECKING)
-BUSY_GENERATIONS = (STAGING, VALIDATING, PROMOTING)
+BUSY_TASKS = (ALLOCATING, WORKING, CHECKING, ATTENDED)
+BUSY_GENERATIONS = (STAGING, VALIDATING, BISECTING, PROMOTING)
 
 
 def state_name(subject: Task | Generation) -> str:
@@ -71,6 +75,8 @@ def move(subject: Task | Generation, event: str, request_id: str) -> None:
         raise CtgError(REFUSED, f"{what} is {state_name(subject).replace('_', ' ')}", f"see `ctg show {request_id}`")
     subject.status, subject.cause = exits[event], ""
     subject.round += 1
+    if isinstance(subject, Generation):
+        subject.culprit = ""
 
 
 def _diagram(table: Mapping[Any, Mapping[str, Any]], subject: type[Task] | type[Generation]) -> str:
