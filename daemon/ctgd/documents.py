@@ -148,7 +148,11 @@ def decode(data: bytes, source: str) -> str:
 
 def read_toml(path: str) -> dict[str, Any]:
     """The tables of a TOML file. A missing file is an empty one."""
-    return dict(_parse(lambda: tomllib.loads(read_text(path) or ""), path, "TOML"))
+    return parse_toml(read_text(path) or "", path)
+
+
+def parse_toml(text: str, source: str) -> dict[str, Any]:
+    return dict(_parse(lambda: tomllib.loads(text), source, "TOML"))
 
 
 def _without_repeats(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

@@ -81,3 +81,11 @@ def test_a_check_that_edits_its_copy_fails_and_leaves_the_checkout_alone(world):
 def test_a_copy_needs_a_commit(world):
     write(plain := world.scratch / "plain", {"file": ""})
     assert "first commit" in world.ctg("check", "--copy", "--", "true", cwd=plain, status=1).stderr
+
+
+def test_an_included_file_that_is_deleted_leaves_the_copy(world):
+    define(world, "test -e secret", own="copy = true")
+    write(world.repo, {".gitignore": "secret", ".worktreeinclude": "secret", "secret": "x"})
+    assert world.client.check()[0].passed
+    (world.repo / "secret").unlink()
+    assert not world.client.check()[0].passed

@@ -84,6 +84,8 @@ def land(
     ):
         show_request(session, found)
         return 0
+    if reports.state(found) == "aborted":
+        raise CtgError(REFUSED, f"{found.id} was aborted, or replaced by a later landing", "see `ctg request list -a`")
     return _stopped(session, found, "land")
 
 

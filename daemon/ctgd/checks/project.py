@@ -58,4 +58,8 @@ def load_project(top: str) -> Project:
     path = os.path.join(top, PROJECT_FILE)
     if not os.path.lexists(path) and (git := git_directories(top)) and git.linked and git.common.endswith("/.git"):
         path = os.path.join(os.path.dirname(git.common), PROJECT_FILE)
-    return validate(Project, read_toml(path), path, "correct it; `ctg schema project` lists the keys")
+    return as_project(read_toml(path), path)
+
+
+def as_project(table: object, source: str) -> Project:
+    return validate(Project, table, source, "correct it; `ctg schema project` lists the keys")

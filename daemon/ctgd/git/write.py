@@ -82,6 +82,10 @@ def switch_detached(commit: str) -> list[str]:
     return [*GIT, "checkout", "--quiet", "--force", "--detach", commit]
 
 
+def clean() -> list[str]:
+    return [*GIT, "clean", "--quiet", "-ffdx"]
+
+
 def mirror(commit: str) -> list[str]:
     """Point HEAD at the commit, and make the index what `ls-files --stage` printed to stdin. No file changes."""
     script = 'git update-ref --no-deref HEAD "$1"; git read-tree --empty; git update-index -z --index-info'

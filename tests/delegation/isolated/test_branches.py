@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -181,6 +182,62 @@ def test_a_bad_landing_says_why_and_changes_nothing(world, arguments, cause):
     assert (list(world.client.events()), git(world.repo, "for-each-ref")) == before
 
 
+@pytest.mark.parametrize("case", ["tightened since", "loosened on the desk"])
+def test_the_suite_of_the_commit_landed_on_always_runs(world, case):
+    project = 'suite = "all"\n[checks.all]\nargv = ["sh", "-c", "{}"]'.format
+    branch(world, "bad")
+    early = world.json("land", "bad", "--no-promote")["id"]
+    commit(world.repo, {".ctg.toml": project("test ! -e bad")})
+    if case == "loosened on the desk":
+        write(world.repo, {".ctg.toml": project("true")})
+    stopped = world.ctg("land", early if case == "tightened since" else "bad", "--keep-edits", status=1)
+    assert ("test ! -e bad'` failed" in stopped.stderr, present(world, "bad")) == (True, [])
+
+
+def test_what_one_probe_built_does_not_decide_the_next(world):
+    commit(world.repo, {".gitignore": "*.o", "suite": "test -e b && touch b.o; test ! -e b.o"})
+    names = [name for name in "abcde" if branch(world, name)]
+    assert "the culprit is b" in world.ctg("land", *names, status=1).stderr
+
+
+def test_a_landing_under_way_keeps_its_options(world):
+    gate = world.gate()
+    commit(world.repo, {"suite": gate.wait})
+    branch(world, "a")
+    first = world.spawn("land", "a", "--branch", "pr")
+    until(lambda: any(r.checkout == bytes(world.repo) and r.generations for r in world.client.requests().requests))
+    assert "other options" in world.ctg("land", "a", status=1).stderr
+    gate.open()
+    assert (first.wait(), present(world, "a"), git(world.repo, "show", "pr:a")) == (0, [], "a")
+
+
+def test_stacked_branches_are_picked_once_after_an_amend(world):
+    commit(world.repo, {"m": "1"})
+    branch(world, "low", {"f": "one"}), branch(world, "mid", {"f": "two"}, "low"), branch(world, "top", start="mid")
+    git(world.repo, "commit", "-q", "--amend", "-m", "Amended")
+    world.ctg("land", "mid", "top")
+    assert git(world.repo, "log", "-4", "--format=%s").splitlines() == ["Add top", "Add mid", "Add low", "Amended"]
+
+
+def test_a_squashed_branch_lands_only_what_is_new(world):
+    branch(world, "f", {"f": "one"})
+    world.ctg("land", "f", "--squash")
+    assert "no commit that trunk lacks" in world.ctg("land", "f", "--squash", status=1).stderr
+    git(world.repo, "switch", "-q", "f")
+    commit(world.repo, {"f": "two"})
+    git(world.repo, "switch", "-q", "trunk")
+    world.ctg("land", "f", "--squash")
+    assert (world.repo / "f").read_text() == "two"
+
+
+def test_a_worktree_whose_landing_was_undone_is_not_removed(world):
+    commit(Path(world.ctg("worktree", "new", "w").stdout.strip()), {"precious": "x"})
+    before = head(world)
+    world.ctg("land", "w")
+    git(world.repo, "reset", "-q", "--keep", before)
+    assert "no other branch has" in world.ctg("worktree", "rm", "w", status=1).stderr
+
+
 def test_delegating_to_worktrees_needs_only_the_tasks(world):
     world.install("script-agent", "touch $CTG_PANE; git add .; git commit -qm Work; echo Done.")
     texts = ["Fix the pagination bug, please", "Fix the pagination bug again", "日本語"]
@@ -219,3 +276,10 @@ def test_the_guide_works(own_world):
         "M README.md",
         ["greeting.txt"],
     )
+
+
+def test_landings_that_share_a_branch_and_start_together_both_land(world):
+    branch(world, "a"), branch(world, "b"), branch(world, "c")
+    with ThreadPoolExecutor() as pool:
+        started = list(pool.map(world.client.land, (["a", "b"], ["b", "c"])))
+    assert [status(world.client.wait_request(request.id)) for request in started] == ["completed", "completed"]

@@ -1,7 +1,10 @@
 """Landing branches that somebody else made: an isolated request whose candidates are ready from the start."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import anyio
 
 from ctgapi.errors import INVALID, NOT_FOUND, REFUSED, CtgError, wire_text
 from ctgapi.v1.requests_pb2 import Action, ActOnRequestRequest, Request, StartLandingRequest, Task, TaskKind
@@ -25,11 +28,30 @@ from ctgd.worktrees.records import Worktrees
 MAX_BRANCHES = 32
 
 
+class Landed(NamedTuple):
+    """After a squash or a pick, ancestry does not show that a commit has landed."""
+
+    source: str
+    result: str
+
+
+def _latest(top: str, base: str, commits: list[str]) -> str:
+    for commit in commits:
+        base = commit if state.is_ancestor(top, base, commit) else base
+    return base
+
+
+def _is_on(top: str, commit: str, *refs: str) -> bool:
+    return bool(read.resolve(top, commit)) and not read.line(top, "rev-list", "-1", commit, "--not", *refs, "--")
+
+
 @dataclass
 class BranchLandings:
     intake: Intake
     actions: Actions
     worktrees: Worktrees
+    # A landing looks idle between its admission and its first action.
+    _starting: anyio.Lock = field(default_factory=anyio.Lock)
 
     async def start(self, asked: StartLandingRequest) -> Saved:
         """Asking again for the same branches goes on with the same landing."""
@@ -45,14 +67,17 @@ class BranchLandings:
             return saved
         if not 0 < len(names) <= MAX_BRANCHES:
             raise CtgError(INVALID, f"a landing takes 1 to {MAX_BRANCHES} branches", "land them in turns")
-        plan, record = await in_thread(self._plan, caller, names, asked.allow_suite_change)
+        git = caller.checkout and git_directories(caller.checkout.path)
+        earlier_work = await self._landed(git.common) if git else []
+        plan, record = await in_thread(self._plan, caller, names, asked.allow_suite_change, earlier_work)
         if options.promotion.branch:
             await in_thread(branches.require_unused, os.fsdecode(record.repository), options.promotion.branch)
         for name in options.skip:
             machine.find_task(record, name)
-        saved = await self._take_over_from_earlier(record, plan, options)
-        saved = saved or await intake.admit_isolated(plan, record, caller, "", rename=True)
-        await self.actions.act(saved, options)
+        async with self._starting:
+            saved = await self._take_over_from_earlier(record, plan, options)
+            saved = saved or await intake.admit_isolated(plan, record, caller, "", rename=True)
+            await self.actions.act(saved, options)
         return saved
 
     async def _request_named(self, names: list[str], caller: Caller, options: ActOnRequestRequest) -> Saved | None:
@@ -98,7 +123,9 @@ class BranchLandings:
             return locate(own.main if own else os.path.dirname(git.common), "") or here
         return here
 
-    def _plan(self, caller: Caller, names: list[str], allow_suite_change: bool) -> tuple[IsolatedPlan, Request]:
+    def _plan(
+        self, caller: Caller, names: list[str], allow_suite_change: bool, earlier_work: list[Landed]
+    ) -> tuple[IsolatedPlan, Request]:
         main = self._target(caller, names)
         record = pinned_record(main, "land", wire_text(f"Land {', '.join(names)}"))
         record.ClearField("warnings")
@@ -108,13 +135,16 @@ class BranchLandings:
                 advice = f"; did you mean `{close}`?" if (close := closest(name, known)) else ""
                 raise CtgError(NOT_FOUND, f"there is no request or branch `{name[:100]}`{advice}", "see `git branch`")
             with at_field(name):
-                record.tasks.append(self._task(record, main, name))
+                record.tasks.append(self._task(record, main, name, earlier_work))
         for task in record.tasks:
             # Leaving a branch out must leave out those that are stacked on it.
             below = (t for t in record.tasks if t.candidate.commit != task.candidate.commit)
             task.depends_on[:] = [
                 t.id for t in below if state.is_ancestor(main.path, t.candidate.commit, task.candidate.commit)
             ]
+            # If it has to be picked, the commits of those below it must not be picked twice.
+            lower = [t.candidate.commit for t in record.tasks if t.id in task.depends_on]
+            task.base = _latest(main.path, task.base, lower)
         if not (suite := suite_of(main)):
             raise no_suite()
         guarded = None if allow_suite_change else suite.argv
@@ -122,9 +152,12 @@ class BranchLandings:
         record.final_gates[:] = plan.final_gates
         return plan, record
 
-    def _task(self, record: Request, main: Checkout, name: str) -> Task:
+    def _task(self, record: Request, main: Checkout, name: str, earlier_work: list[Landed]) -> Task:
         tip, target = read.resolve(main.path, f"refs/heads/{name}"), os.fsdecode(record.branch)
         base, has_reset_commits = branches.starting_point(main.path, target, tip)
+        if commits := set(state.commits(main.path, base, tip)):
+            landed = [s.source for s in earlier_work if s.source in commits and _is_on(main.path, s.result, target)]
+            base = _latest(main.path, base, landed)
         short = target.removeprefix("refs/heads/")
         if base == tip:
             raise CtgError(REFUSED, f"it has no commit that {short} lacks", "commit your work on it first")
@@ -145,7 +178,20 @@ class BranchLandings:
             candidate=revision(main.path, tip),
         )
 
+    async def _landed(self, repository: str) -> list[Landed]:
+        records = (
+            saved.record for saved in await self.intake.requests.select("repository = ?", os.fsencode(repository))
+        )
+        return [
+            Landed(task.candidate.commit, generation.promotion.commit)
+            for record in records
+            if (generation := outlook.promotion_of(record))
+            for task in record.tasks
+            if task.status == tables.COMPLETED and task.candidate.commit
+        ]
+
     async def has_landed(self, repository: str, commit: str) -> bool:
-        finished = await self.intake.requests.select("repository = ?", os.fsencode(repository))
-        tasks = (task for saved in finished for task in saved.record.tasks)
-        return any(task.status == tables.COMPLETED and task.candidate.commit == commit for task in tasks)
+        """And nobody has undone that since."""
+        results = [entry.result for entry in await self._landed(repository) if entry.source == commit]
+        kept = "--exclude=ctg-*", "--branches", "--remotes", "--tags"
+        return await in_thread(lambda: any(_is_on(repository, result, *kept) for result in results))

@@ -5,6 +5,7 @@ import os
 from ctgapi.v1.requests_pb2 import Generation
 from ctgd.delegation.isolated import machine, suite
 from ctgd.delegation.isolated.bench import Bench, in_thread
+from ctgd.delegation.isolated.integration import final_checks
 from ctgd.delegation.isolated.plan import SUITE_GUARD
 from ctgd.delegation.records import Edit
 from ctgd.git import write
@@ -27,8 +28,10 @@ async def bisect(bench: Bench, generation: Generation) -> Edit:
         worktree = await bench.make_worktree(PROBE, tips[count], detached=True)
         if not await steps.has_run("check"):
             await steps.git("check out", write.switch_detached(tips[count]), worktree.checkout)
+            # What an earlier probe built would decide this one.
+            await steps.git("clean", write.clean(), worktree.checkout)
             await bench.services.workshop.prepare(steps, worktree, bench.plan.setup)
-        gate = next(gate for gate in bench.plan.final_checks if gate.name == failed)
+        gate = next(gate for gate in await final_checks(bench, generation) if gate.name == failed)
         return (await bench.run_gate(worktree, gate, steps.step("check"), f"{bench.record.id} with {count} staged"))[
             0
         ].passed

@@ -104,6 +104,13 @@ def _conflict(record: Request, worktree: Worktree, paths: list[bytes]) -> None:
     new.conflicted[:] = sorted({*new.conflicted, *paths})
 
 
+async def final_checks(bench: Bench, generation: Generation) -> list[Gate]:
+    """The pinned suite may be older than the generation's base, or an uncommitted one. The base's own runs as well."""
+    pinned = bench.plan.final_checks
+    own = await in_thread(suite.committed, bench.repository, generation.base) if generation.stages else None
+    return [*pinned, own] if own and all(gate.argv != own.argv for gate in pinned) else pinned
+
+
 async def validate(bench: Bench, generation: Generation) -> Edit:
     plan, label = bench.plan, bench.record.id
     worktree = await bench.make_worktree(worktree_name(generation), generation.tip)
@@ -115,8 +122,9 @@ async def validate(bench: Bench, generation: Generation) -> Edit:
         cause = wire_text(f"the work {', '.join(altered[:10])}; that needs {allowance}")
         evidence.append(Evidence(name=SUITE_GUARD, tree=at.tree, passed=not altered, cause=cause if altered else ""))
     if all(entry.passed for entry in evidence):
-        reused = {gate.name: entry for gate in plan.final_checks if (entry := _reusable(bench.record, gate, at.tree))}
-        gates = [gate for gate in plan.final_checks if gate.name not in reused]
+        checks = await final_checks(bench, generation)
+        reused = {gate.name: entry for gate in checks if (entry := _reusable(bench.record, gate, at.tree))}
+        gates = [gate for gate in checks if gate.name not in reused]
         evidence += [*reused.values(), *await bench.run_gates(worktree, at, gates, label)]
     if plan.final_judge and all(entry.passed for entry in evidence):
         evidence.append(await bench.judge(plan.final_judge, worktree, generation.base, at, label))

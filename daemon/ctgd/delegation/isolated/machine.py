@@ -266,7 +266,8 @@ def refresh(record: Request, base: str, keep_hand_work: bool = False) -> None:
 def is_validated(record: Request, generation: Generation) -> bool:
     """Every final check, and the judgment if there is one, has passed on this very tree."""
     passed = {entry.name for entry in generation.evidence if entry.passed and entry.tree == generation.tree}
-    return bool(generation.tree) and passed.issuperset(record.final_gates)
+    ran = (entry.name for entry in generation.evidence)
+    return bool(generation.tree) and passed.issuperset([*record.final_gates, *ran])
 
 
 def promote(record: Request, how: Promotion) -> None:
@@ -294,6 +295,9 @@ def cleanup(record: Request) -> None:
 
 def land(record: Request, how: Promotion, promote: bool, now: float) -> None:
     """Take up what stopped the last landing, and let the daemon take each next action; see `outlook.land_step`."""
+    under_way = record.landing.promote, record.landing.promotion.branch, record.landing.promotion.squash
+    if record.HasField("landing") and under_way != (promote, how.branch, how.squash):
+        raise _refuse(record, "it is being landed with other options", f"`ctg wait {record.id}`, or stop it first")
     ways_on = {CONFLICT: resolve, HALF_PROMOTED: reconcile, PROMOTED: cleanup}
     if (generation := live(record)) and generation.status in ways_on and not record.cleaning:
         ways_on[generation.status](record)

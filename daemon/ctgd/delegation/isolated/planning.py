@@ -12,6 +12,7 @@ from ctgd.checks.draft import usual_checks
 from ctgd.checks.project import load_project
 from ctgd.delegation import forms
 from ctgd.delegation.isolated.plan import Gate, IsolatedPlan, Judge, PlannedTask
+from ctgd.delegation.isolated.suite import named_in
 from ctgd.delegation.isolated.tables import PENDING
 from ctgd.delegation.planning import Planner, at_field
 from ctgd.git import state
@@ -46,10 +47,8 @@ def pinned_record(main: Checkout, request_id: str, goal: str) -> Request:
 
 
 def suite_of(main: Checkout) -> Gate | None:
-    project = load_project(main.path)
-    if project.suite:
-        check = project.checks[project.suite]
-        return Gate(argv=check.argv, timeout_seconds=check.timeout, rewrites=check.rewrites)
+    if named := named_in(load_project(main.path)):
+        return named
     argv = usual_checks(main.path).get("test")
     return Gate(argv=argv) if argv else None
 

@@ -1,4 +1,4 @@
-"""Whether a change alters what the suite is, as opposed to what it tests. It blocks."""
+"""What the suite is, and whether a change alters that, as opposed to what it tests. It blocks."""
 
 import configparser
 import json
@@ -8,7 +8,9 @@ import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ctgd.documents import spelling
+from ctgd.checks.project import Project, as_project
+from ctgd.delegation.isolated.plan import Gate
+from ctgd.documents import decode, parse_toml, spelling
 from ctgd.git import read, state
 from ctgd.workspace.checkout import PROJECT_FILE
 
@@ -19,6 +21,17 @@ _COLLECTION_HOOK = re.compile(rb"collect_ignore|pytest_(ignore_collect|collectio
 _PACKAGE_MANAGERS = {"npm", "pnpm", "yarn", "bun"}
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 Part = Callable[[bytes], object]
+
+
+def named_in(project: Project) -> Gate | None:
+    check = project.checks.get(project.suite or "")
+    return Gate(argv=check.argv, timeout_seconds=check.timeout, rewrites=check.rewrites) if check else None
+
+
+def committed(top: str, commit: str) -> Gate | None:
+    source = f"{PROJECT_FILE} at {commit[:12]}"
+    text = decode(state.file_at(top, commit, PROJECT_FILE) or b"", source)
+    return named_in(as_project(parse_toml(text, source), source))
 
 
 def _project_part(data: bytes) -> object:
