@@ -7,20 +7,18 @@ with Client() as client:
 
 import json
 import os
-import resource
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeVar, cast
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from google.protobuf.message import Message
-
-from ctg.connection import PATIENCE_SECONDS, Connection, Method
+from ctg.calls import method_of, new_key
+from ctg.connection import PATIENCE_SECONDS
+from ctg.delivery import DeliveryCalls
 from ctgapi.errors import UNAVAILABLE, CtgError, wire_text
 from ctgapi.v1 import checks_pb2, daemon_pb2, panes_pb2, requests_pb2, workers_pb2, workspace_pb2, worktrees_pb2
 from ctgapi.v1.checks_pb2 import Check
 from ctgapi.v1.checks_pb2_grpc import CheckServiceStub
-from ctgapi.v1.common_pb2 import Caller
 from ctgapi.v1.daemon_pb2_grpc import DaemonServiceStub
 from ctgapi.v1.panes_pb2 import Access, Foreground, Output, OutputFormat, Pane, Stream, TerminalSize, Viewer
 from ctgapi.v1.panes_pb2_grpc import PaneServiceStub
@@ -30,64 +28,9 @@ from ctgapi.v1.workers_pb2_grpc import WorkerServiceStub
 from ctgapi.v1.workspace_pb2_grpc import WorkspaceServiceStub
 from ctgapi.v1.worktrees_pb2_grpc import WorktreeServiceStub
 
-Reply = TypeVar("Reply", bound=Message)
-Stub = Callable[[Any], object]
 
-# For calls that wait for nothing, so that a daemon that hangs does not hang its clients.
-_QUICK_SECONDS = 90.0
-
-
-def new_key() -> str:
-    return os.urandom(16).hex()
-
-
-def _method(stub: Stub, name: str) -> Method:
-    return lambda channel: getattr(stub(channel), name)
-
-
-class Client:
+class Client(DeliveryCalls):
     """Acts as this process would, unless given another directory or environment. Safe to share between threads."""
-
-    def __init__(
-        self,
-        directory: str | os.PathLike[str] | None = None,
-        environment: Mapping[str, str] | None = None,
-        auto_start: bool = True,
-        on_outage: Callable[[str], object] = lambda _: None,
-    ) -> None:
-        self._directory = directory
-        self._environment = os.environ if environment is None else environment
-        self.connection = Connection(self._environment, auto_start, on_outage)
-        self.home = self.connection.home
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.connection.close()
-
-    def caller(self, starts_work: bool = False) -> Caller:
-        try:
-            directory = os.path.abspath(self._directory or os.getcwd())
-        except OSError:
-            directory = ""
-        caller = Caller(
-            directory=os.fsencode(directory),
-            pid=os.getpid(),
-            pid_namespace=os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0,
-            pane_token=wire_text(self._environment.get("CTG_TOKEN", "")),
-        )
-        names = self._environment if starts_work else {"HOME"} & self._environment.keys()
-        caller.environment.extend(os.fsencode(f"{name}={self._environment[name]}") for name in names)
-        if starts_work:
-            caller.umask = os.umask(0o077)
-            os.umask(caller.umask)
-            caller.open_files_limit = max(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 0)
-        return caller
-
-    def _call(self, stub: Stub, reply: type[Reply], request: Message, timeout: float | None = _QUICK_SECONDS) -> Reply:
-        method = _method(stub, reply.__name__.removesuffix("Response"))
-        return cast(Reply, self.connection.call(method, request, timeout))
 
     # Panes. Wherever one is named, an id or a name will do.
 
@@ -153,7 +96,7 @@ class Client:
             return request
 
         reply: panes_pb2.FollowPaneResponse
-        for reply in self.connection.stream(_method(PaneServiceStub, "FollowPane"), resumed, timeout):
+        for reply in self.connection.stream(method_of(PaneServiceStub, "FollowPane"), resumed, timeout):
             if reply.HasField("pane"):
                 request.pane = reply.pane.id
                 yield reply.pane
@@ -287,6 +230,13 @@ class Client:
             CheckServiceStub, checks_pb2.DraftProjectResponse, checks_pb2.DraftProjectRequest(caller=self.caller())
         )
 
+    def confirm_project(self, weakening_digest: str) -> None:
+        """Accept the weaker .ctg.toml that `draft_project` described. Call it only on a person's word."""
+        request = checks_pb2.ConfirmProjectRequest(
+            caller=self.caller(starts_work=True), weakening_digest=weakening_digest
+        )
+        self._call(CheckServiceStub, checks_pb2.ConfirmProjectResponse, request)
+
     # Workers and requests.
 
     def delegate(self, document: bytes | Mapping[str, Any], *, dry_run: bool = False) -> Request:
@@ -323,7 +273,7 @@ class Client:
     def watch_request(self, request_id: str, timeout: float | None = None) -> Iterator[Request]:
         """The request at each change, until nothing more will happen to it by itself."""
         request = requests_pb2.WatchRequestRequest(caller=self.caller(), request=wire_text(request_id))
-        for reply in self.connection.stream(_method(RequestServiceStub, "WatchRequest"), lambda: request, timeout):
+        for reply in self.connection.stream(method_of(RequestServiceStub, "WatchRequest"), lambda: request, timeout):
             yield reply.request
 
     def wait_request(self, request_id: str, timeout: float | None = None) -> Request:
@@ -428,7 +378,7 @@ class Client:
     def events(self, since: int = 0, follow: bool = False) -> Iterator[daemon_pb2.Event]:
         request = daemon_pb2.ReadEventsRequest(since=since, follow=follow)
         reply: daemon_pb2.ReadEventsResponse
-        for reply in self.connection.stream(_method(DaemonServiceStub, "ReadEvents"), lambda: request):
+        for reply in self.connection.stream(method_of(DaemonServiceStub, "ReadEvents"), lambda: request):
             for event in reply.events:
                 request.since = event.number
                 yield event

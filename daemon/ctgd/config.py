@@ -1,12 +1,20 @@
 """The user's config.toml."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from ctgapi.errors import wire_text
 from ctgd.documents import AnyCase, Document, closest, read_toml, validate
 from ctgd.worker_config import WorkerSettings, read_worker_config
+
+
+def _advisor(value: str) -> str:
+    broker = re.fullmatch(r"http://127\.0\.0\.1:([1-9][0-9]{0,4})/jev", value)
+    if value not in ("off", "openrouter") and not (broker and int(broker[1]) < 1 << 16):
+        raise ValueError("must be `off`, `openrouter` or http://127.0.0.1:PORT/jev")
+    return value
 
 
 class Config(Document):
@@ -26,6 +34,10 @@ class Config(Document):
     """How long ended panes, their output, check results and events are kept."""
     history_limit_mib: int = Field(default=2048, ge=1, le=1 << 30)
     """The oldest ended panes are trimmed when together they take more than this."""
+    advisor: Annotated[str, AnyCase, AfterValidator(_advisor)] = "off"
+    """Who is sent a valid plan for a second opinion: `off`, `openrouter`, or a broker at http://127.0.0.1:PORT/jev."""
+    advisor_timeout_seconds: float = Field(default=15, gt=0, le=15)
+    """How long the advisor has to answer."""
 
 
 class WholeConfig(WorkerSettings, Config):

@@ -13,6 +13,7 @@ from ctgapi.errors import CtgError
 from ctgapi.v1 import (
     checks_pb2_grpc,
     daemon_pb2_grpc,
+    delivery_pb2_grpc,
     panes_pb2_grpc,
     requests_pb2_grpc,
     workers_pb2_grpc,
@@ -39,6 +40,12 @@ from ctgd.delegation.isolated.runner import IsolatedRunner
 from ctgd.delegation.records import Requests
 from ctgd.delegation.review.reviews import Reviews
 from ctgd.delegation.views import Views
+from ctgd.delivery import forms as delivery_forms
+from ctgd.delivery.desk import Desk
+from ctgd.delivery.gate import Gate
+from ctgd.delivery.independent import Reviewers
+from ctgd.delivery.policies import Policies
+from ctgd.delivery.records import Deliveries
 from ctgd.instance import Instance, make_private_directory, start_log
 from ctgd.panes.commands import PaneCommands
 from ctgd.panes.following import Following
@@ -47,6 +54,7 @@ from ctgd.panes.retention import Retention
 from ctgd.panes.terminals import Terminals
 from ctgd.rpc.checks import CheckService
 from ctgd.rpc.daemon import DaemonService
+from ctgd.rpc.delivery import DeliveryService
 from ctgd.rpc.panes import PaneService
 from ctgd.rpc.requests import RequestService
 from ctgd.rpc.server import Listener
@@ -103,14 +111,23 @@ class Daemon:
         overview = Overview(panes, admission, fingerprints, checks.records, config)
         everyday = Everyday(workshop, panes, store, overview, config, landings.has_landed)
 
+        policies = Policies(store)
+        deliveries = Deliveries(store, policies, fingerprints)
+        checks.gate = gate = Gate(deliveries)
+        panes.before_write = gate.note_write
+        self._reviewers = Reviewers(deliveries, intake)
+        desk = Desk(deliveries, self._reviewers, panes, config, os.path.join(home.state_directory, "diffs"))
+
         schemas = {"config": WholeConfig, "project": Project, "request": forms.Form, "role": Frontmatter}
+        schemas |= delivery_forms.SCHEMAS
         servicers = {
             daemon_pb2_grpc: DaemonService(instance, store, panes, config, schemas, self._stop),
             panes_pb2_grpc: PaneService(
                 panes, PaneCommands(panes, store, admission, config), terminals, following, tasks
             ),
             workspace_pb2_grpc: WorkspaceService(panes, admission, fingerprints),
-            checks_pb2_grpc: CheckService(panes, checks, overview, tasks),
+            checks_pb2_grpc: CheckService(panes, checks, overview, gate, policies, tasks),
+            delivery_pb2_grpc: DeliveryService(panes, deliveries, desk, tasks),
             worktrees_pb2_grpc: WorktreeService(panes, everyday, tasks),
             workers_pb2_grpc: WorkerService(panes, config),
             requests_pb2_grpc: RequestService(intake, reviews, actions, landings, Disposal(isolated), views, tasks),
@@ -128,6 +145,7 @@ class Daemon:
         await self._requests.load()
         await self._panes.resume()
         self._intake.resume()
+        await self._reviewers.resume()
         await self._listener.bind_if_missing()
         # Until here, a failure goes to the starter.
         start_log(self._instance.home)

@@ -213,7 +213,10 @@ class World:
         """Kill it with its watchdog, so that it stays away until a new client starts it."""
         daemon = psutil.Process(self.client.daemon().pid)
         daemon.suspend()
-        kill(*(child.pid for child in daemon.children() if "ctg-watchdog" in child.cmdline()), daemon.pid)
+        kill(
+            *(child.pid for child in daemon.children() if alive(child.pid) and "ctg-watchdog" in child.cmdline()),
+            daemon.pid,
+        )
         self.client = self.client_in(self.repo)
 
     def close(self):

@@ -1,7 +1,7 @@
 import json
 import os
 
-from ctgapi.v1.checks_pb2 import Freshness
+from ctgapi.v1.common_pb2 import Freshness
 from support.isolated import commit
 from support.world import RUNNING, git, make_repository, write
 

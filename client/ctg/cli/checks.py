@@ -1,15 +1,16 @@
 """`ctg check`, `ctg status` and `ctg init`."""
 
 import os
+import sys
 from typing import Any
 
 import click
 
-from ctg.cli import describe, output, streams
+from ctg.calls import new_key
+from ctg.cli import deliveries, describe, output, streams
 from ctg.cli.session import SECONDS, Session, with_session
-from ctg.client import new_key
-from ctgapi.errors import CtgError
-from ctgapi.v1.checks_pb2 import Check, CheckStatus
+from ctgapi.errors import REFUSED, CtgError
+from ctgapi.v1.checks_pb2 import Check, CheckStatus, DraftProjectResponse
 from ctgapi.v1.panes_pb2 import PaneState, Stream
 
 
@@ -44,7 +45,7 @@ def _complete_check(context: click.Context, parameter: click.Parameter, typed: s
 def check(
     session: Session, if_stale: bool, copy: bool, timeout: float | None, names: tuple[str, ...], argv: list[str]
 ) -> int:
-    """Run the named checks of .ctg.toml, all of them, or a command as a check.
+    """Run the named checks, all those of .ctg.toml, or a command as a check. `all` is every check of the plan.
 
     A check passes if it exits 0 in time and no source file changed while it ran. Exit 1 unless all pass.
     """
@@ -103,6 +104,9 @@ def status(session: Session) -> None:
             output.table([_check_row(entry) for entry in found.checks], ["CHECK", "RESULT", "DETAIL"])
         else:
             output.say("No checks. `ctg init` drafts some.")
+    if found.HasField("delivery"):
+        output.say()
+        deliveries.brief(found.delivery)
     if found.panes:
         output.say()
         describe.pane_table(found.panes, with_checkout=False)
@@ -122,11 +126,29 @@ def _check_row(entry: CheckStatus) -> list[Any]:
     return [output.text(entry.name), output.colored(freshness), output.text(detail)]
 
 
+def _confirm(session: Session, drafted: DraftProjectResponse) -> None:
+    refusal = "the earlier .ctg.toml still applies"
+    if not sys.stdin.isatty():
+        hint = "a person may accept this by running `ctg init` on a terminal"
+        raise CtgError(REFUSED, f"{refusal}, because this one is weaker", hint, list(drafted.weakenings))
+    for weakening in drafted.weakenings:
+        output.say(f"  {output.text(weakening)}", err=True)
+    if not click.confirm("Let the weaker .ctg.toml apply?", err=True):
+        raise CtgError(REFUSED, refusal, "restore the file, or run `ctg init` again")
+    session.client.confirm_project(drafted.weakening_digest)
+    drafted.ClearField("weakenings")
+
+
 @click.command()
 @with_session()
 def init(session: Session) -> None:
-    """Draft a .ctg.toml from the project's usual commands. An existing one is validated and left as it is."""
+    """Draft a .ctg.toml from the project's usual commands. An existing one is validated and left as it is.
+
+    If it has become weaker in its required checks or its gate, this asks whether that should apply.
+    """
     drafted = session.client.draft_project()
+    if drafted.weakenings:
+        _confirm(session, drafted)
     if not drafted.exists:
         with open(os.fsdecode(drafted.path), "x") as file:
             file.write(drafted.text)

@@ -30,6 +30,9 @@ SECTIONS = {
         "review": Entry("requests", "Have fresh reviewers read a change"),
         "worktree": Entry("worktree", "Make, list and remove worktrees to work in"),
     },
+    "Planning": {
+        "plan": Entry("plan", "Plan a change, have it approved, and show that it is done"),
+    },
     "Looking closer": {
         "wait": Entry("work", "Wait until work ends, or prints some text"),
         "show": Entry("work", "Show one piece of work, and what to do next"),

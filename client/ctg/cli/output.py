@@ -19,7 +19,20 @@ from ctgapi.errors import INVALID, CtgError
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLORS = {
     **dict.fromkeys(
-        ("running", "fresh", "passed", "ok", "held", "completed", "ready to integrate", "ready", "promoted"), "green"
+        (
+            "running",
+            "fresh",
+            "passed",
+            "ok",
+            "held",
+            "completed",
+            "ready to integrate",
+            "ready",
+            "promoted",
+            "verified",
+            "done",
+        ),
+        "green",
     ),
     **dict.fromkeys(
         ("queued", "stopping", "stale", "limited", "waiting", "lingering", "abandoned", "needs attention", "blocked"),

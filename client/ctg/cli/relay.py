@@ -13,10 +13,10 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from ctg.calls import new_key
 from ctg.cli import describe, terminal
 from ctg.cli.session import Session
 from ctg.cli.terminal import Terminal
-from ctg.client import new_key
 from ctgapi.errors import REFUSED, UNAVAILABLE, CtgError
 from ctgapi.v1.panes_pb2 import Output, Pane, PaneState, Stdin, Stream, Viewer
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import click
 
+from ctg.calls import new_key
 from ctg.cli import describe, output, streams, terminal
 from ctg.cli.relay import Relay, Result
 from ctg.cli.session import OWN_FAILURE, SECONDS, Session, pane_argument, with_session
-from ctg.client import new_key
 from ctgapi.errors import INVALID, REFUSED, CtgError
 from ctgapi.v1.panes_pb2 import Access, EndReason, Foreground, Pane, PaneState, Stdin, Stream
 

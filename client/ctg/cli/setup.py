@@ -71,7 +71,7 @@ def doctor(session: Session) -> int:
 @click.argument("name")
 @with_session()
 def schema(session: Session, name: str) -> None:
-    """Print a JSON Schema: `config` (config.toml), `project` (.ctg.toml), `request` or `role`."""
+    """Print a JSON Schema: config, project, request, role, plan, design-review, final-review or finish."""
     text = session.client.schema(name)
     output.say(json.dumps(json.loads(text)) if session.as_json else text)
 

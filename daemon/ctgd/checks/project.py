@@ -29,7 +29,7 @@ class CheckDefinition(Document):
     rewrites: list[RelativeGlob] = []
     """Files that the check may write again, provided that their bytes end up the same."""
     required: bool = False
-    """Reserved for delivery plans; it has no effect yet."""
+    """Bind it into every delivery plan. A weaker version applies only after `ctg init` on a terminal."""
     on_copy: bool = Field(default=False, alias="copy")
     """Always run it on a snapshot, as with `--copy`."""
 

@@ -22,6 +22,7 @@ class Terms:
     sharing_digest: str
     # For a run on a copy: the fingerprint of the source that was copied, and that of the prepared copy.
     copied: tuple[str, str] | None = None
+    ticket: str = ""
 
 
 @dataclass
@@ -38,7 +39,8 @@ class CheckRecords:
         check = run.check
         change.execute(
             "INSERT INTO checks VALUES (?, ?, ?, ?, ?, '', NULL, ?, ?)",
-            *(check.id, check.checkout, check.name, check.ad_hoc, check.definition_digest),
+            # A plan's check says nothing about one of .ctg.toml that has the same name.
+            *(check.id, check.checkout, run.terms.ticket or check.name, check.ad_hoc, check.definition_digest),
             *(json.dumps(vars(run.terms)), check.SerializeToString()),
         )
 

@@ -1,19 +1,21 @@
 """Running checks: each is a pane whose source is read before its launch and again after its proof."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import anyio
 
 from ctgapi.errors import CtgError, wire_text
-from ctgapi.v1.checks_pb2 import Check, Freshness, StartChecksRequest
+from ctgapi.v1.checks_pb2 import Check, StartChecksRequest
+from ctgapi.v1.common_pb2 import Freshness
 from ctgapi.v1.panes_pb2 import EndReason, Foreground, Pane, PaneKind
 from ctgd.checks import transients, verdict
 from ctgd.checks.records import CheckRecords, Run, Terms
-from ctgd.checks.wanted import Wanted, digest, redefined, select
+from ctgd.checks.wanted import Wanted, digest, redefined
 from ctgd.keeper import files
 from ctgd.panes import lifecycle
 from ctgd.panes.caller import Caller
@@ -42,6 +44,17 @@ class Copy(NamedTuple):
 TakeCopy = Callable[[Checkout, Caller], AbstractAsyncContextManager[Copy]]
 
 
+class PlanGate(Protocol):
+    async def select(self, request: StartChecksRequest, caller: Caller) -> list[Wanted]:
+        """The checks that the request means. It raises if a plan's are locked."""
+
+    async def admit(self, ticket: str, fingerprint: str) -> str:
+        """Why a plan's check may not begin after all, now that it has its turn."""
+
+    def record(self, ticket: str, result: Check, change: Change) -> None:
+        """Add the result to the plan's evidence."""
+
+
 class Checks:
     def __init__(self, panes: Panes, store: Store, admission: Admission, fingerprints: Fingerprints) -> None:
         self.records = CheckRecords(store)
@@ -49,7 +62,8 @@ class Checks:
         self._unfinished: dict[str, Run] = {}
         self._reusable: dict[str, Check] = {}
         self._starting = anyio.Lock()
-        # Worktrees are an upper layer's business.
+        # Worktrees and plans are upper layers' business.
+        self.gate: PlanGate
         self.take_copy: TakeCopy
 
     async def load(self) -> None:
@@ -59,9 +73,9 @@ class Checks:
         if earlier := await self._store.earlier_reply(request.request_key):
             return [await self._recall(reference) for reference in earlier]
         caller = self._panes.identify(request.caller)
-        all_wanted, checkout = select(request, caller), caller.require_checkout()
+        all_wanted, checkout = await self.gate.select(request, caller), caller.require_checkout()
         fingerprint = (await self._fingerprints.take(checkout.path)).fingerprint if request.if_stale else ""
-        reused = [await self._fresh(wanted.unfinished(), fingerprint) for wanted in all_wanted]
+        reused = [await self._reuse(wanted, fingerprint) for wanted in all_wanted]
         # A worker has its checkout to itself already, and may not leave it.
         may_copy = not (caller.pane and caller.pane.worker_id)
         for wanted, fresh in zip(all_wanted, reused, strict=True):
@@ -89,6 +103,8 @@ class Checks:
     ) -> Check:
         plan = _plan_for_client(wanted, caller, request)
         terms = Terms(wanted.rewrites, wanted.timeout_limit, request.if_stale, _sharing_digest(wanted, plan))
+        if wanted.ticket:
+            terms.ticket, terms.if_stale = wanted.ticket, False
         if copy:
             plan.checkout, plan.directory = (
                 copy.checkout,
@@ -131,6 +147,14 @@ class Checks:
         change.then(lambda: self._unfinished.update({run.check.id: run}))
         return run.check
 
+    async def _reuse(self, wanted: Wanted, fingerprint: str) -> Check | None:
+        if not wanted.ticket:
+            return await self._fresh(wanted.unfinished(), fingerprint)
+        # History may have been trimmed.
+        with contextlib.suppress(CtgError):
+            return await self._recall(f"={wanted.fresh_run}") if wanted.fresh_run else None
+        return None
+
     async def _fresh(self, check: Check, fingerprint: str) -> Check | None:
         run = await self.records.deciding(check, fingerprint) if fingerprint else None
         if run is None or verdict.freshness(run, fingerprint, check.definition_digest) != Freshness.FRESHNESS_FRESH:
@@ -166,7 +190,10 @@ class Checks:
         snapshot = await baseline.settled_snapshot(self._fingerprints, top)
         if run.terms.copied and snapshot.fingerprint != run.terms.copied[1]:
             return "its copy of the source was changed before it began; run it again"
-        if not run.terms.copied and redefined(run.check, Checkout(top)):
+        source = run.terms.copied[0] if run.terms.copied else snapshot.fingerprint
+        if run.terms.ticket and (refusal := await self.gate.admit(run.terms.ticket, source)):
+            return refusal
+        if not (run.terms.copied or run.terms.ticket) and redefined(run.check, Checkout(top)):
             return "its definition changed while it waited; run it again"
         if run.terms.if_stale and (fresh := await self._fresh(run.check, snapshot.fingerprint)):
             self._reusable[live.id] = fresh
@@ -200,6 +227,8 @@ class Checks:
         if (fresh := self._reusable.pop(live.id, None)) and ended.end_reason == EndReason.END_REASON_CANCELLED:
             result, result.id = fresh, live.id
         change = self.records.finish(result)
+        if run.terms.ticket:
+            self.gate.record(run.terms.ticket, result, change)
         change.then(lambda: self._unfinished.pop(live.id))
         change.then(lambda: baseline.discard(live.directory))
         change.then(lambda: transients.discard(live.directory))

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ctgapi.v1.checks_pb2 import Check, Freshness, Outcome
+from ctgapi.v1.checks_pb2 import Check, Outcome
+from ctgapi.v1.common_pb2 import Freshness
 from ctgapi.v1.panes_pb2 import EndReason, Pane
 
 MAX_NAMED_PATHS = 1000

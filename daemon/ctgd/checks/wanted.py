@@ -31,6 +31,9 @@ class Wanted:
     rewrites: list[str]
     ad_hoc: bool
     on_copy: bool = False
+    # For a check of a delivery's plan: what the gate admitted it as, and a run that may stand in for it.
+    ticket: str = ""
+    fresh_run: str = ""
 
     @classmethod
     def named(cls, name: str, definition: CheckDefinition, checkout: Checkout) -> "Wanted":

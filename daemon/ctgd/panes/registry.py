@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -50,6 +50,8 @@ class Panes:
         self.started, self.ended, self.moved = Changes(), Changes(), Changes()
         # Lets an upper layer fit a plan to the checkout that it runs in.
         self.adapt: Callable[[PanePlan], None] = lambda _: None
+        # Tells an upper layer that a command or a worker has the checkout, and is about to start.
+        self.before_write: Callable[[Pane], Awaitable[None]]
         self.boot_id = processes.boot_id()
         self._directory, self._store, self._admission = home.panes_directory, store, admission
         self._config, self._tasks = config, tasks
@@ -65,6 +67,7 @@ class Panes:
             self.stewards,
             self._stop_nested,
             self._forget,
+            lambda pane: self.before_write(pane),
         )
 
     async def load(self) -> None:

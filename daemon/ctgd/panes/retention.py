@@ -49,6 +49,8 @@ class Retention:
         rows = await self._store.query(
             "SELECT id, ended_unix_seconds, stored_bytes, pane FROM panes WHERE ended_unix_seconds IS NOT NULL"
             " AND NOT EXISTS (SELECT 1 FROM requests WHERE key = owner AND finished_unix_seconds IS NULL)"
+            " AND NOT EXISTS (SELECT 1 FROM delivery_runs JOIN deliveries ON delivery = deliveries.id"
+            " WHERE pane_id = panes.id AND NOT ended)"
             " ORDER BY ended_unix_seconds LIMIT ?",
             _BATCH,
         )

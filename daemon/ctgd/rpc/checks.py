@@ -5,6 +5,8 @@ import anyio
 from ctgapi.v1 import checks_pb2 as api
 from ctgd.checks.runs import Checks
 from ctgd.checks.status import Overview, draft_project
+from ctgd.delivery.gate import Gate
+from ctgd.delivery.policies import Policies
 from ctgd.panes.registry import Panes
 from ctgd.rpc.boundary import Context, rpc
 from ctgd.tasks import Tasks
@@ -15,6 +17,8 @@ class CheckService:
     panes: Panes
     checks: Checks
     overview: Overview
+    gate: Gate
+    policies: Policies
     tasks: Tasks
 
     @rpc
@@ -28,8 +32,20 @@ class CheckService:
 
     @rpc
     async def GetStatus(self, request: api.GetStatusRequest, context: Context) -> api.GetStatusResponse:
-        return await self.overview.status(self.panes.identify(request.caller))
+        status = await self.overview.status(self.panes.identify(request.caller))
+        await self.tasks.complete(lambda: self.gate.add_to(status))
+        return status
 
     @rpc
     async def DraftProject(self, request: api.DraftProjectRequest, context: Context) -> api.DraftProjectResponse:
-        return await anyio.to_thread.run_sync(draft_project, self.panes.identify(request.caller).require_checkout())
+        checkout = self.panes.identify(request.caller).require_checkout()
+        drafted = await anyio.to_thread.run_sync(draft_project, checkout)
+        proposal = await self.tasks.complete(lambda: self.policies.proposal(checkout.path))
+        drafted.weakenings[:], drafted.weakening_digest = proposal
+        return drafted
+
+    @rpc
+    async def ConfirmProject(self, request: api.ConfirmProjectRequest, context: Context) -> api.ConfirmProjectResponse:
+        caller = self.panes.identify(request.caller)
+        await self.tasks.complete(lambda: self.policies.confirm(caller, request.weakening_digest))
+        return api.ConfirmProjectResponse()

@@ -87,6 +87,25 @@ MIGRATIONS = (
         by_agent INTEGER NOT NULL,
         approved INTEGER NOT NULL DEFAULT 0
     );
+    CREATE TABLE deliveries (
+        number INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        checkout BLOB NOT NULL,
+        ended INTEGER NOT NULL,
+        awaits_review INTEGER NOT NULL,
+        record TEXT NOT NULL
+    );
+    CREATE INDEX deliveries_by_checkout ON deliveries (checkout);
+    CREATE TABLE delivery_history (delivery TEXT NOT NULL REFERENCES deliveries (id), entry TEXT NOT NULL);
+    CREATE INDEX history_by_delivery ON delivery_history (delivery);
+    -- The evidence outlives the pane.
+    CREATE TABLE delivery_runs (
+        delivery TEXT NOT NULL REFERENCES deliveries (id),
+        pane_id TEXT NOT NULL UNIQUE,
+        run TEXT NOT NULL
+    );
+    CREATE INDEX runs_by_delivery ON delivery_runs (delivery);
+    CREATE TABLE policies (checkout BLOB PRIMARY KEY, policy TEXT NOT NULL);
     """,
 )
 

@@ -23,41 +23,44 @@ _sym_db = _symbol_database.Default()
 
 
 from ctgapi.v1 import common_pb2 as ctgapi_dot_v1_dot_common__pb2
+from ctgapi.v1 import delivery_pb2 as ctgapi_dot_v1_dot_delivery__pb2
 from ctgapi.v1 import panes_pb2 as ctgapi_dot_v1_dot_panes__pb2
 from ctgapi.v1 import workspace_pb2 as ctgapi_dot_v1_dot_workspace__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63tgapi/v1/checks.proto\x12\tctgapi.v1\x1a\x16\x63tgapi/v1/common.proto\x1a\x15\x63tgapi/v1/panes.proto\x1a\x19\x63tgapi/v1/workspace.proto\"\xe7\x02\n\x05\x43heck\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08\x63heckout\x18\x03 \x01(\x0c\x12#\n\x07outcome\x18\x04 \x01(\x0e\x32\x12.ctgapi.v1.Outcome\x12\x0e\n\x06passed\x18\x05 \x01(\x08\x12\x16\n\texit_code\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\x11\n\ttimed_out\x18\x07 \x01(\x08\x12\x15\n\rchanged_paths\x18\x08 \x03(\x0c\x12\x1a\n\x12\x63hanged_path_count\x18\t \x01(\x04\x12\x13\n\x0b\x66ingerprint\x18\n \x01(\t\x12\r\n\x05\x63\x61use\x18\x0b \x01(\t\x12\x1d\n\x10\x64uration_seconds\x18\x0c \x01(\x01H\x01\x88\x01\x01\x12\x0e\n\x06reused\x18\r \x01(\x08\x12\x19\n\x11\x64\x65\x66inition_digest\x18\x0e \x01(\t\x12\x0e\n\x06\x61\x64_hoc\x18\x0f \x01(\x08\x42\x0c\n\n_exit_codeB\x13\n\x11_duration_seconds\"\xe6\x01\n\x12StartChecksRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\x12\x13\n\x0brequest_key\x18\x02 \x01(\t\x12\r\n\x05names\x18\x03 \x03(\t\x12\x0c\n\x04\x61rgv\x18\x04 \x03(\x0c\x12\x10\n\x08if_stale\x18\x05 \x01(\x08\x12\x1c\n\x0ftimeout_seconds\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0bstdout_pipe\x18\x07 \x01(\x04\x12\x14\n\x0cmerge_stderr\x18\x08 \x01(\x08\x12\x0c\n\x04\x63opy\x18\t \x01(\x08\x42\x12\n\x10_timeout_seconds\"7\n\x13StartChecksResponse\x12 \n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x10.ctgapi.v1.Check\"\x1d\n\x0fGetCheckRequest\x12\n\n\x02id\x18\x01 \x01(\t\"3\n\x10GetCheckResponse\x12\x1f\n\x05\x63heck\x18\x01 \x01(\x0b\x32\x10.ctgapi.v1.Check\"5\n\x10GetStatusRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\"c\n\x0b\x43heckStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\tfreshness\x18\x02 \x01(\x0e\x32\x14.ctgapi.v1.Freshness\x12\x1d\n\x03run\x18\x03 \x01(\x0b\x32\x10.ctgapi.v1.Check\"\xda\x01\n\x11GetStatusResponse\x12\x15\n\x08\x63heckout\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12\x18\n\x0b\x66ingerprint\x18\x02 \x01(\tH\x01\x88\x01\x01\x12&\n\x06\x63hecks\x18\x03 \x03(\x0b\x32\x16.ctgapi.v1.CheckStatus\x12 \n\x06\x63laims\x18\x04 \x03(\x0b\x32\x10.ctgapi.v1.Claim\x12\x1e\n\x05panes\x18\x05 \x03(\x0b\x32\x0f.ctgapi.v1.Pane\x12\r\n\x05notes\x18\x06 \x03(\tB\x0b\n\t_checkoutB\x0e\n\x0c_fingerprint\"8\n\x13\x44raftProjectRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\"W\n\x14\x44raftProjectResponse\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0e\n\x06\x65xists\x18\x02 \x01(\x08\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x13\n\x0b\x63heck_names\x18\x04 \x03(\t*a\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n\x0eOUTCOME_PASSED\x10\x01\x12\x12\n\x0eOUTCOME_FAILED\x10\x02\x12\x15\n\x11OUTCOME_ABANDONED\x10\x03*z\n\tFreshness\x12\x19\n\x15\x46RESHNESS_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x46RESHNESS_FRESH\x10\x01\x12\x13\n\x0f\x46RESHNESS_STALE\x10\x02\x12\x14\n\x10\x46RESHNESS_FAILED\x10\x03\x12\x12\n\x0e\x46RESHNESS_NONE\x10\x04\x32\xba\x02\n\x0c\x43heckService\x12L\n\x0bStartChecks\x12\x1d.ctgapi.v1.StartChecksRequest\x1a\x1e.ctgapi.v1.StartChecksResponse\x12\x43\n\x08GetCheck\x12\x1a.ctgapi.v1.GetCheckRequest\x1a\x1b.ctgapi.v1.GetCheckResponse\x12\x46\n\tGetStatus\x12\x1b.ctgapi.v1.GetStatusRequest\x1a\x1c.ctgapi.v1.GetStatusResponse\x12O\n\x0c\x44raftProject\x12\x1e.ctgapi.v1.DraftProjectRequest\x1a\x1f.ctgapi.v1.DraftProjectResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63tgapi/v1/checks.proto\x12\tctgapi.v1\x1a\x16\x63tgapi/v1/common.proto\x1a\x18\x63tgapi/v1/delivery.proto\x1a\x15\x63tgapi/v1/panes.proto\x1a\x19\x63tgapi/v1/workspace.proto\"\xe7\x02\n\x05\x43heck\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x10\n\x08\x63heckout\x18\x03 \x01(\x0c\x12#\n\x07outcome\x18\x04 \x01(\x0e\x32\x12.ctgapi.v1.Outcome\x12\x0e\n\x06passed\x18\x05 \x01(\x08\x12\x16\n\texit_code\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\x11\n\ttimed_out\x18\x07 \x01(\x08\x12\x15\n\rchanged_paths\x18\x08 \x03(\x0c\x12\x1a\n\x12\x63hanged_path_count\x18\t \x01(\x04\x12\x13\n\x0b\x66ingerprint\x18\n \x01(\t\x12\r\n\x05\x63\x61use\x18\x0b \x01(\t\x12\x1d\n\x10\x64uration_seconds\x18\x0c \x01(\x01H\x01\x88\x01\x01\x12\x0e\n\x06reused\x18\r \x01(\x08\x12\x19\n\x11\x64\x65\x66inition_digest\x18\x0e \x01(\t\x12\x0e\n\x06\x61\x64_hoc\x18\x0f \x01(\x08\x42\x0c\n\n_exit_codeB\x13\n\x11_duration_seconds\"\xe6\x01\n\x12StartChecksRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\x12\x13\n\x0brequest_key\x18\x02 \x01(\t\x12\r\n\x05names\x18\x03 \x03(\t\x12\x0c\n\x04\x61rgv\x18\x04 \x03(\x0c\x12\x10\n\x08if_stale\x18\x05 \x01(\x08\x12\x1c\n\x0ftimeout_seconds\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x0bstdout_pipe\x18\x07 \x01(\x04\x12\x14\n\x0cmerge_stderr\x18\x08 \x01(\x08\x12\x0c\n\x04\x63opy\x18\t \x01(\x08\x42\x12\n\x10_timeout_seconds\"7\n\x13StartChecksResponse\x12 \n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x10.ctgapi.v1.Check\"\x1d\n\x0fGetCheckRequest\x12\n\n\x02id\x18\x01 \x01(\t\"3\n\x10GetCheckResponse\x12\x1f\n\x05\x63heck\x18\x01 \x01(\x0b\x32\x10.ctgapi.v1.Check\"5\n\x10GetStatusRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\"c\n\x0b\x43heckStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\tfreshness\x18\x02 \x01(\x0e\x32\x14.ctgapi.v1.Freshness\x12\x1d\n\x03run\x18\x03 \x01(\x0b\x32\x10.ctgapi.v1.Check\"\x81\x02\n\x11GetStatusResponse\x12\x15\n\x08\x63heckout\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12\x18\n\x0b\x66ingerprint\x18\x02 \x01(\tH\x01\x88\x01\x01\x12&\n\x06\x63hecks\x18\x03 \x03(\x0b\x32\x16.ctgapi.v1.CheckStatus\x12 \n\x06\x63laims\x18\x04 \x03(\x0b\x32\x10.ctgapi.v1.Claim\x12\x1e\n\x05panes\x18\x05 \x03(\x0b\x32\x0f.ctgapi.v1.Pane\x12\r\n\x05notes\x18\x06 \x03(\t\x12%\n\x08\x64\x65livery\x18\x07 \x01(\x0b\x32\x13.ctgapi.v1.DeliveryB\x0b\n\t_checkoutB\x0e\n\x0c_fingerprint\"8\n\x13\x44raftProjectRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\"\x85\x01\n\x14\x44raftProjectResponse\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0e\n\x06\x65xists\x18\x02 \x01(\x08\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x13\n\x0b\x63heck_names\x18\x04 \x03(\t\x12\x12\n\nweakenings\x18\x05 \x03(\t\x12\x18\n\x10weakening_digest\x18\x06 \x01(\t\"T\n\x15\x43onfirmProjectRequest\x12!\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x11.ctgapi.v1.Caller\x12\x18\n\x10weakening_digest\x18\x02 \x01(\t\"\x18\n\x16\x43onfirmProjectResponse*a\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n\x0eOUTCOME_PASSED\x10\x01\x12\x12\n\x0eOUTCOME_FAILED\x10\x02\x12\x15\n\x11OUTCOME_ABANDONED\x10\x03\x32\x91\x03\n\x0c\x43heckService\x12L\n\x0bStartChecks\x12\x1d.ctgapi.v1.StartChecksRequest\x1a\x1e.ctgapi.v1.StartChecksResponse\x12\x43\n\x08GetCheck\x12\x1a.ctgapi.v1.GetCheckRequest\x1a\x1b.ctgapi.v1.GetCheckResponse\x12\x46\n\tGetStatus\x12\x1b.ctgapi.v1.GetStatusRequest\x1a\x1c.ctgapi.v1.GetStatusResponse\x12O\n\x0c\x44raftProject\x12\x1e.ctgapi.v1.DraftProjectRequest\x1a\x1f.ctgapi.v1.DraftProjectResponse\x12U\n\x0e\x43onfirmProject\x12 .ctgapi.v1.ConfirmProjectRequest\x1a!.ctgapi.v1.ConfirmProjectResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ctgapi.v1.checks_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_OUTCOME']._serialized_start=1371
-  _globals['_OUTCOME']._serialized_end=1468
-  _globals['_FRESHNESS']._serialized_start=1470
-  _globals['_FRESHNESS']._serialized_end=1592
-  _globals['_CHECK']._serialized_start=112
-  _globals['_CHECK']._serialized_end=471
-  _globals['_STARTCHECKSREQUEST']._serialized_start=474
-  _globals['_STARTCHECKSREQUEST']._serialized_end=704
-  _globals['_STARTCHECKSRESPONSE']._serialized_start=706
-  _globals['_STARTCHECKSRESPONSE']._serialized_end=761
-  _globals['_GETCHECKREQUEST']._serialized_start=763
-  _globals['_GETCHECKREQUEST']._serialized_end=792
-  _globals['_GETCHECKRESPONSE']._serialized_start=794
-  _globals['_GETCHECKRESPONSE']._serialized_end=845
-  _globals['_GETSTATUSREQUEST']._serialized_start=847
-  _globals['_GETSTATUSREQUEST']._serialized_end=900
-  _globals['_CHECKSTATUS']._serialized_start=902
-  _globals['_CHECKSTATUS']._serialized_end=1001
-  _globals['_GETSTATUSRESPONSE']._serialized_start=1004
-  _globals['_GETSTATUSRESPONSE']._serialized_end=1222
-  _globals['_DRAFTPROJECTREQUEST']._serialized_start=1224
-  _globals['_DRAFTPROJECTREQUEST']._serialized_end=1280
-  _globals['_DRAFTPROJECTRESPONSE']._serialized_start=1282
-  _globals['_DRAFTPROJECTRESPONSE']._serialized_end=1369
-  _globals['_CHECKSERVICE']._serialized_start=1595
-  _globals['_CHECKSERVICE']._serialized_end=1909
+  _globals['_OUTCOME']._serialized_start=1595
+  _globals['_OUTCOME']._serialized_end=1692
+  _globals['_CHECK']._serialized_start=138
+  _globals['_CHECK']._serialized_end=497
+  _globals['_STARTCHECKSREQUEST']._serialized_start=500
+  _globals['_STARTCHECKSREQUEST']._serialized_end=730
+  _globals['_STARTCHECKSRESPONSE']._serialized_start=732
+  _globals['_STARTCHECKSRESPONSE']._serialized_end=787
+  _globals['_GETCHECKREQUEST']._serialized_start=789
+  _globals['_GETCHECKREQUEST']._serialized_end=818
+  _globals['_GETCHECKRESPONSE']._serialized_start=820
+  _globals['_GETCHECKRESPONSE']._serialized_end=871
+  _globals['_GETSTATUSREQUEST']._serialized_start=873
+  _globals['_GETSTATUSREQUEST']._serialized_end=926
+  _globals['_CHECKSTATUS']._serialized_start=928
+  _globals['_CHECKSTATUS']._serialized_end=1027
+  _globals['_GETSTATUSRESPONSE']._serialized_start=1030
+  _globals['_GETSTATUSRESPONSE']._serialized_end=1287
+  _globals['_DRAFTPROJECTREQUEST']._serialized_start=1289
+  _globals['_DRAFTPROJECTREQUEST']._serialized_end=1345
+  _globals['_DRAFTPROJECTRESPONSE']._serialized_start=1348
+  _globals['_DRAFTPROJECTRESPONSE']._serialized_end=1481
+  _globals['_CONFIRMPROJECTREQUEST']._serialized_start=1483
+  _globals['_CONFIRMPROJECTREQUEST']._serialized_end=1567
+  _globals['_CONFIRMPROJECTRESPONSE']._serialized_start=1569
+  _globals['_CONFIRMPROJECTRESPONSE']._serialized_end=1593
+  _globals['_CHECKSERVICE']._serialized_start=1695
+  _globals['_CHECKSERVICE']._serialized_end=2096
 # @@protoc_insertion_point(module_scope)

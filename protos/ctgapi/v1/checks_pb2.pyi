@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from ctgapi.v1 import common_pb2 as _common_pb2
+from ctgapi.v1 import delivery_pb2 as _delivery_pb2
 from ctgapi.v1 import panes_pb2 as _panes_pb2
 from ctgapi.v1 import workspace_pb2 as _workspace_pb2
 from google.protobuf import descriptor as _descriptor
@@ -44,31 +45,6 @@ OUTCOME_FAILED: Outcome.ValueType  # 2
 OUTCOME_ABANDONED: Outcome.ValueType  # 3
 """It was stopped or never ran, so it says nothing about the source."""
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
-
-class _Freshness:
-    ValueType = _typing.NewType("ValueType", _builtins.int)
-    V: _TypeAlias = ValueType  # noqa: Y015
-
-class _FreshnessEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Freshness.ValueType], _builtins.type):
-    DESCRIPTOR: _descriptor.EnumDescriptor
-    FRESHNESS_UNSPECIFIED: _Freshness.ValueType  # 0
-    FRESHNESS_FRESH: _Freshness.ValueType  # 1
-    """It passed on this source, with this definition."""
-    FRESHNESS_STALE: _Freshness.ValueType  # 2
-    """Its last run passed, on another source or with another definition."""
-    FRESHNESS_FAILED: _Freshness.ValueType  # 3
-    FRESHNESS_NONE: _Freshness.ValueType  # 4
-
-class Freshness(_Freshness, metaclass=_FreshnessEnumTypeWrapper): ...
-
-FRESHNESS_UNSPECIFIED: Freshness.ValueType  # 0
-FRESHNESS_FRESH: Freshness.ValueType  # 1
-"""It passed on this source, with this definition."""
-FRESHNESS_STALE: Freshness.ValueType  # 2
-"""Its last run passed, on another source or with another definition."""
-FRESHNESS_FAILED: Freshness.ValueType  # 3
-FRESHNESS_NONE: Freshness.ValueType  # 4
-Global___Freshness: _TypeAlias = Freshness  # noqa: Y015
 
 @_typing.final
 class Check(_message.Message):
@@ -170,7 +146,7 @@ class StartChecksRequest(_message.Message):
     def caller(self) -> _common_pb2.Caller: ...
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Checks of .ctg.toml. With neither names nor argv, all of them."""
+        """Checks of the delivery's plan (`all` is every one) or of .ctg.toml. With neither names nor argv, all of .ctg.toml."""
 
     @_builtins.property
     def argv(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
@@ -286,7 +262,7 @@ class CheckStatus(_message.Message):
     FRESHNESS_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    freshness: Global___Freshness.ValueType
+    freshness: _common_pb2.Freshness.ValueType
     @_builtins.property
     def run(self) -> Global___Check:
         """The run that decides the freshness."""
@@ -295,7 +271,7 @@ class CheckStatus(_message.Message):
         self,
         *,
         name: _builtins.str = ...,
-        freshness: Global___Freshness.ValueType = ...,
+        freshness: _common_pb2.Freshness.ValueType = ...,
         run: Global___Check | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
@@ -316,6 +292,7 @@ class GetStatusResponse(_message.Message):
     CLAIMS_FIELD_NUMBER: _builtins.int
     PANES_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    DELIVERY_FIELD_NUMBER: _builtins.int
     checkout: _builtins.bytes
     """Both unset in the home directory and in `/`."""
     fingerprint: _builtins.str
@@ -331,6 +308,10 @@ class GetStatusResponse(_message.Message):
 
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def delivery(self) -> _delivery_pb2.Delivery:
+        """The latest one, in its compact form."""
+
     def __init__(
         self,
         *,
@@ -340,10 +321,11 @@ class GetStatusResponse(_message.Message):
         claims: _abc.Iterable[_workspace_pb2.Claim] | None = ...,
         panes: _abc.Iterable[_panes_pb2.Pane] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        delivery: _delivery_pb2.Delivery | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_checkout", b"_checkout", "_fingerprint", b"_fingerprint", "checkout", b"checkout", "fingerprint", b"fingerprint"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_checkout", b"_checkout", "_fingerprint", b"_fingerprint", "checkout", b"checkout", "delivery", b"delivery", "fingerprint", b"fingerprint"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkout", b"_checkout", "_fingerprint", b"_fingerprint", "checkout", b"checkout", "checks", b"checks", "claims", b"claims", "fingerprint", b"fingerprint", "notes", b"notes", "panes", b"panes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkout", b"_checkout", "_fingerprint", b"_fingerprint", "checkout", b"checkout", "checks", b"checks", "claims", b"claims", "delivery", b"delivery", "fingerprint", b"fingerprint", "notes", b"notes", "panes", b"panes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__checkout: _TypeAlias = _typing.Literal["checkout"]  # noqa: Y015
     _WhichOneofArgType__checkout: _TypeAlias = _typing.Literal["_checkout", b"_checkout"]  # noqa: Y015
@@ -384,12 +366,19 @@ class DraftProjectResponse(_message.Message):
     EXISTS_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     CHECK_NAMES_FIELD_NUMBER: _builtins.int
+    WEAKENINGS_FIELD_NUMBER: _builtins.int
+    WEAKENING_DIGEST_FIELD_NUMBER: _builtins.int
     path: _builtins.bytes
     exists: _builtins.bool
     """The file is already there and valid; `text` is then empty."""
     text: _builtins.str
+    weakening_digest: _builtins.str
     @_builtins.property
     def check_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def weakenings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """How the file is weaker than what applies. `ConfirmProject` with the digest accepts that."""
+
     def __init__(
         self,
         *,
@@ -397,11 +386,51 @@ class DraftProjectResponse(_message.Message):
         exists: _builtins.bool = ...,
         text: _builtins.str = ...,
         check_names: _abc.Iterable[_builtins.str] | None = ...,
+        weakenings: _abc.Iterable[_builtins.str] | None = ...,
+        weakening_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["check_names", b"check_names", "exists", b"exists", "path", b"path", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check_names", b"check_names", "exists", b"exists", "path", b"path", "text", b"text", "weakening_digest", b"weakening_digest", "weakenings", b"weakenings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DraftProjectResponse: _TypeAlias = DraftProjectResponse  # noqa: Y015
+
+@_typing.final
+class ConfirmProjectRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALLER_FIELD_NUMBER: _builtins.int
+    WEAKENING_DIGEST_FIELD_NUMBER: _builtins.int
+    weakening_digest: _builtins.str
+    @_builtins.property
+    def caller(self) -> _common_pb2.Caller: ...
+    def __init__(
+        self,
+        *,
+        caller: _common_pb2.Caller | None = ...,
+        weakening_digest: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caller", b"caller", "weakening_digest", b"weakening_digest"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmProjectRequest: _TypeAlias = ConfirmProjectRequest  # noqa: Y015
+
+@_typing.final
+class ConfirmProjectResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConfirmProjectResponse: _TypeAlias = ConfirmProjectResponse  # noqa: Y015

@@ -55,6 +55,11 @@ class CheckServiceStub:
                 request_serializer=ctgapi_dot_v1_dot_checks__pb2.DraftProjectRequest.SerializeToString,
                 response_deserializer=ctgapi_dot_v1_dot_checks__pb2.DraftProjectResponse.FromString,
                 _registered_method=True)
+        self.ConfirmProject = channel.unary_unary(
+                '/ctgapi.v1.CheckService/ConfirmProject',
+                request_serializer=ctgapi_dot_v1_dot_checks__pb2.ConfirmProjectRequest.SerializeToString,
+                response_deserializer=ctgapi_dot_v1_dot_checks__pb2.ConfirmProjectResponse.FromString,
+                _registered_method=True)
 
 
 class CheckServiceServicer:
@@ -64,7 +69,8 @@ class CheckServiceServicer:
     def StartChecks(self, request, context):
         """Queues the checks, all or none. The caller is a foreground client of each: it follows the panes with the
         request's key as `client_id`, then reads the results.
-        Errors: INVALID, NOT_FOUND (no such check), NO_PROGRAM, NOT_EXECUTABLE, BUSY (a cycle), REFUSED (no checkout).
+        Errors: INVALID, NOT_FOUND (no such check), NO_PROGRAM, NOT_EXECUTABLE, BUSY (a cycle), REFUSED (no checkout,
+        or a plan that is locked).
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -86,6 +92,13 @@ class CheckServiceServicer:
 
     def DraftProject(self, request, context):
         """Drafts a .ctg.toml, or validates the one that exists. Writes nothing. Errors: INVALID, REFUSED (no checkout).
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ConfirmProject(self, request, context):
+        """A person accepts a weaker .ctg.toml. Errors: REFUSED (an agent, or the file has changed again).
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -113,6 +126,11 @@ def add_CheckServiceServicer_to_server(servicer, server):
                     servicer.DraftProject,
                     request_deserializer=ctgapi_dot_v1_dot_checks__pb2.DraftProjectRequest.FromString,
                     response_serializer=ctgapi_dot_v1_dot_checks__pb2.DraftProjectResponse.SerializeToString,
+            ),
+            'ConfirmProject': grpc.unary_unary_rpc_method_handler(
+                    servicer.ConfirmProject,
+                    request_deserializer=ctgapi_dot_v1_dot_checks__pb2.ConfirmProjectRequest.FromString,
+                    response_serializer=ctgapi_dot_v1_dot_checks__pb2.ConfirmProjectResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -224,6 +242,33 @@ class CheckService:
             '/ctgapi.v1.CheckService/DraftProject',
             ctgapi_dot_v1_dot_checks__pb2.DraftProjectRequest.SerializeToString,
             ctgapi_dot_v1_dot_checks__pb2.DraftProjectResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ConfirmProject(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ctgapi.v1.CheckService/ConfirmProject',
+            ctgapi_dot_v1_dot_checks__pb2.ConfirmProjectRequest.SerializeToString,
+            ctgapi_dot_v1_dot_checks__pb2.ConfirmProjectResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -36,7 +36,8 @@ class CheckServiceStub:
     StartChecks: _grpc.UnaryUnaryMultiCallable[_checks_pb2.StartChecksRequest, _checks_pb2.StartChecksResponse]
     """Queues the checks, all or none. The caller is a foreground client of each: it follows the panes with the
     request's key as `client_id`, then reads the results.
-    Errors: INVALID, NOT_FOUND (no such check), NO_PROGRAM, NOT_EXECUTABLE, BUSY (a cycle), REFUSED (no checkout).
+    Errors: INVALID, NOT_FOUND (no such check), NO_PROGRAM, NOT_EXECUTABLE, BUSY (a cycle), REFUSED (no checkout,
+    or a plan that is locked).
     """
     GetCheck: _grpc.UnaryUnaryMultiCallable[_checks_pb2.GetCheckRequest, _checks_pb2.GetCheckResponse]
     """Errors: NOT_FOUND."""
@@ -44,6 +45,8 @@ class CheckServiceStub:
     """The caller's checkout at a glance. Errors: INVALID (.ctg.toml), REFUSED (git cannot list the files)."""
     DraftProject: _grpc.UnaryUnaryMultiCallable[_checks_pb2.DraftProjectRequest, _checks_pb2.DraftProjectResponse]
     """Drafts a .ctg.toml, or validates the one that exists. Writes nothing. Errors: INVALID, REFUSED (no checkout)."""
+    ConfirmProject: _grpc.UnaryUnaryMultiCallable[_checks_pb2.ConfirmProjectRequest, _checks_pb2.ConfirmProjectResponse]
+    """A person accepts a weaker .ctg.toml. Errors: REFUSED (an agent, or the file has changed again)."""
 
 @_typing.type_check_only
 class CheckServiceAsyncStub(CheckServiceStub):
@@ -53,7 +56,8 @@ class CheckServiceAsyncStub(CheckServiceStub):
     StartChecks: _aio.UnaryUnaryMultiCallable[_checks_pb2.StartChecksRequest, _checks_pb2.StartChecksResponse]  # type: ignore[assignment]
     """Queues the checks, all or none. The caller is a foreground client of each: it follows the panes with the
     request's key as `client_id`, then reads the results.
-    Errors: INVALID, NOT_FOUND (no such check), NO_PROGRAM, NOT_EXECUTABLE, BUSY (a cycle), REFUSED (no checkout).
+    Errors: INVALID, NOT_FOUND (no such check), NO_PROGRAM, NOT_EXECUTABLE, BUSY (a cycle), REFUSED (no checkout,
+    or a plan that is locked).
     """
     GetCheck: _aio.UnaryUnaryMultiCallable[_checks_pb2.GetCheckRequest, _checks_pb2.GetCheckResponse]  # type: ignore[assignment]
     """Errors: NOT_FOUND."""
@@ -61,6 +65,8 @@ class CheckServiceAsyncStub(CheckServiceStub):
     """The caller's checkout at a glance. Errors: INVALID (.ctg.toml), REFUSED (git cannot list the files)."""
     DraftProject: _aio.UnaryUnaryMultiCallable[_checks_pb2.DraftProjectRequest, _checks_pb2.DraftProjectResponse]  # type: ignore[assignment]
     """Drafts a .ctg.toml, or validates the one that exists. Writes nothing. Errors: INVALID, REFUSED (no checkout)."""
+    ConfirmProject: _aio.UnaryUnaryMultiCallable[_checks_pb2.ConfirmProjectRequest, _checks_pb2.ConfirmProjectResponse]  # type: ignore[assignment]
+    """A person accepts a weaker .ctg.toml. Errors: REFUSED (an agent, or the file has changed again)."""
 
 class CheckServiceServicer(metaclass=_abc_1.ABCMeta):
     """Commands whose result is bound to the exact source. Each run is a pane, and has that pane's id."""
@@ -73,7 +79,8 @@ class CheckServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_checks_pb2.StartChecksResponse, _abc.Awaitable[_checks_pb2.StartChecksResponse]]:
         """Queues the checks, all or none. The caller is a foreground client of each: it follows the panes with the
         request's key as `client_id`, then reads the results.
-        Errors: INVALID, NOT_FOUND (no such check), NO_PROGRAM, NOT_EXECUTABLE, BUSY (a cycle), REFUSED (no checkout).
+        Errors: INVALID, NOT_FOUND (no such check), NO_PROGRAM, NOT_EXECUTABLE, BUSY (a cycle), REFUSED (no checkout,
+        or a plan that is locked).
         """
 
     @_abc_1.abstractmethod
@@ -99,5 +106,13 @@ class CheckServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_checks_pb2.DraftProjectResponse, _abc.Awaitable[_checks_pb2.DraftProjectResponse]]:
         """Drafts a .ctg.toml, or validates the one that exists. Writes nothing. Errors: INVALID, REFUSED (no checkout)."""
+
+    @_abc_1.abstractmethod
+    def ConfirmProject(
+        self,
+        request: _checks_pb2.ConfirmProjectRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_checks_pb2.ConfirmProjectResponse, _abc.Awaitable[_checks_pb2.ConfirmProjectResponse]]:
+        """A person accepts a weaker .ctg.toml. Errors: REFUSED (an agent, or the file has changed again)."""
 
 def add_CheckServiceServicer_to_server(servicer: CheckServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -71,6 +71,31 @@ ERROR_KIND_NOT_EXECUTABLE: ErrorKind.ValueType  # 10
 ERROR_KIND_INTERNAL: ErrorKind.ValueType  # 11
 Global___ErrorKind: _TypeAlias = ErrorKind  # noqa: Y015
 
+class _Freshness:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FreshnessEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Freshness.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FRESHNESS_UNSPECIFIED: _Freshness.ValueType  # 0
+    FRESHNESS_FRESH: _Freshness.ValueType  # 1
+    """It passed on this source, with this definition."""
+    FRESHNESS_STALE: _Freshness.ValueType  # 2
+    """Its last run passed, on another source or with another definition."""
+    FRESHNESS_FAILED: _Freshness.ValueType  # 3
+    FRESHNESS_NONE: _Freshness.ValueType  # 4
+
+class Freshness(_Freshness, metaclass=_FreshnessEnumTypeWrapper): ...
+
+FRESHNESS_UNSPECIFIED: Freshness.ValueType  # 0
+FRESHNESS_FRESH: Freshness.ValueType  # 1
+"""It passed on this source, with this definition."""
+FRESHNESS_STALE: Freshness.ValueType  # 2
+"""Its last run passed, on another source or with another definition."""
+FRESHNESS_FAILED: Freshness.ValueType  # 3
+FRESHNESS_NONE: Freshness.ValueType  # 4
+Global___Freshness: _TypeAlias = Freshness  # noqa: Y015
+
 @_typing.final
 class Error(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor

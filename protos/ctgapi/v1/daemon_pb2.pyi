@@ -44,6 +44,8 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     EVENT_KIND_REQUEST_FINISHED: _EventKind.ValueType  # 14
     EVENT_KIND_WORKTREE_ADDED: _EventKind.ValueType  # 15
     EVENT_KIND_WORKTREE_REMOVED: _EventKind.ValueType  # 16
+    EVENT_KIND_DELIVERY_UPDATED: _EventKind.ValueType  # 17
+    EVENT_KIND_POLICY_WEAKENED: _EventKind.ValueType  # 18
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper): ...
 
@@ -65,6 +67,8 @@ EVENT_KIND_REQUEST_UPDATED: EventKind.ValueType  # 13
 EVENT_KIND_REQUEST_FINISHED: EventKind.ValueType  # 14
 EVENT_KIND_WORKTREE_ADDED: EventKind.ValueType  # 15
 EVENT_KIND_WORKTREE_REMOVED: EventKind.ValueType  # 16
+EVENT_KIND_DELIVERY_UPDATED: EventKind.ValueType  # 17
+EVENT_KIND_POLICY_WEAKENED: EventKind.ValueType  # 18
 Global___EventKind: _TypeAlias = EventKind  # noqa: Y015
 
 class _Health:

@@ -1,0 +1,1 @@
+"""Deliveries: a tested plan, its approval, its evidence and its final review."""

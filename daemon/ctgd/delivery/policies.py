@@ -1,0 +1,60 @@
+"""The policy that each checkout has been seen to have."""
+
+import os
+
+import anyio
+
+from ctgapi.errors import REFUSED, CtgError
+from ctgapi.v1.daemon_pb2 import EventKind
+from ctgd.agents.workers import is_agent
+from ctgd.checks.project import load_project
+from ctgd.delivery.policy import Policy
+from ctgd.git.layout import git_directories
+from ctgd.panes.caller import Caller
+from ctgd.store.store import Change, Store
+
+
+class Policies:
+    def __init__(self, store: Store) -> None:
+        self._store, self._lock = store, anyio.Lock()
+
+    async def seen(self, top: str) -> Policy:
+        """A new worktree starts from the primary checkout's, or making one would be a way round it."""
+        git = git_directories(top)
+        for place in (top, os.path.dirname(git.common)) if git and git.linked else (top,):
+            for (text,) in await self._store.query(
+                "SELECT policy FROM policies WHERE checkout = ?", os.fsencode(place)
+            ):
+                return Policy.model_validate_json(text)
+        return Policy()
+
+    async def observe(self, top: str) -> tuple[Policy, list[str]]:
+        """The policy that applies, and how .ctg.toml falls short of it."""
+        async with self._lock:
+            seen, written = await self.seen(top), Policy.of(load_project(top))
+            if (policy := seen.after_seeing(written)) != seen:
+                await self._save(top, policy, Change())
+        advice = "the earlier version applies until a person confirms this with `ctg init`"
+        return policy, [f".ctg.toml is weaker than it was: {how}; {advice}" for how in policy.weakenings(written)]
+
+    async def proposal(self, top: str) -> tuple[list[str], str]:
+        policy, written = (await self.observe(top))[0], Policy.of(load_project(top))
+        return policy.weakenings(written), policy.change_digest(written)
+
+    async def confirm(self, caller: Caller, digest: str) -> None:
+        if is_agent(caller) or (caller.pane and (caller.pane.worker_id or caller.pane.read_only_paths)):
+            raise CtgError(REFUSED, "only a person may accept a weaker .ctg.toml", "ask the user to run `ctg init`")
+        top = caller.require_checkout().path
+        async with self._lock:
+            seen, written = await self.seen(top), Policy.of(load_project(top))
+            if seen != written:
+                if digest != seen.change_digest(written):
+                    raise CtgError(REFUSED, ".ctg.toml has changed since you were asked", "run `ctg init` again")
+                change = Change()
+                change.event(EventKind.EVENT_KIND_POLICY_WEAKENED, "", f"{top}: {'; '.join(seen.weakenings(written))}")
+                await self._save(top, written, change)
+
+    async def _save(self, top: str, policy: Policy, change: Change) -> None:
+        text = policy.model_dump_json(by_alias=True)
+        change.execute("INSERT OR REPLACE INTO policies VALUES (?, ?)", os.fsencode(top), text)
+        await self._store.commit(change)
