@@ -120,7 +120,7 @@ def test_the_examples_of_the_guide_deliver(world):
     world.ctg("plan", "approve")
     world.ctg("plan", "progress", "red", "active")
     test = "import unittest, greet\nclass T(unittest.TestCase):\n def test(self): assert greet.greet('Ada') == 'Hi Ada'"
-    write(world.repo, {"test_greet.py": test, "greet.py": "def greet(name): pass"})
+    write(world.repo, {".gitignore": "__pycache__", "test_greet.py": test, "greet.py": "def greet(name): pass"})
     assert "FAILED (failures=1)" in world.shell("ctg check unit").stderr
     world.ctg("plan", "progress", "red", "done")
     commit(world.repo, {"greet.py": "def greet(name): return 'Hi ' + name"})
