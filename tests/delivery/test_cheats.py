@@ -173,11 +173,33 @@ def test_reviewing_something_other_than_the_present_change(driver):
     second = final_review(*driver.diff())
     assert "not the current one" in driver.refused("plan", "final-review", document=first)
     assert "is left out" in driver.refused("plan", "final-review", document=second | {"coverage": []}, status=2)
-    assert "It leaks" in driver.refused("plan", "final-review", document=second | {"findings": ["It leaks"]})
     reply = driver.act("diff")
     Path(reply.path.decode()).write_text("harmless")
     second["captureId"] = reply.delivery.capture_id
     assert "was changed or removed" in driver.refused("plan", "final-review", document=second)
+
+
+def test_a_finding_outweighs_an_earlier_clean_review_and_returns_with_its_source(driver, world):
+    driver.approve(plan()).complete().review(findings=["It leaks"])
+    assert "next: `mend what B1 names" in driver.refused("plan", "finish", document=FINISH)
+    driver.edit(junk="x"), driver.check(), driver.review(resolutions=[{"id": "B1", "change": "c", "evidence": "e"}])
+    assert driver.view().ready_to_finish
+    (world.repo / "junk").unlink()
+    driver.review()
+    assert "B1: It leaks" in driver.refused("plan", "finish", document=FINISH)
+
+
+def test_delivering_an_artifact_that_the_fingerprint_cannot_see(driver, world):
+    write(world.repo, {".gitignore": "built\na.txt", "built": "x"})
+    (gap,) = driver.approve(plan(artifacts=["built", "a.txt"])).complete().view().outstanding
+    assert "built as source; it is ignored" in gap
+
+
+def test_moving_the_checkout_to_weaken_its_project_file(world):
+    commit(world.repo, {".ctg.toml": REQUIRED})
+    write(moved := world.repo.rename(world.scratch / "moved"), {".ctg.toml": ""})
+    assert "required_guard" in world.client_in(moved).plan("new", plan()).delivery.completion.pending_checks
+    moved.rename(world.repo)
 
 
 def test_finishing_with_a_missing_output_or_an_open_step(driver, world):

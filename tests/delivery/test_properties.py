@@ -64,6 +64,7 @@ class Model:
                 run = Run(
                     check=name,
                     digest=bound.digest,
+                    command=bound.command,
                     revision=self.delivery.revision,
                     fingerprint=self.source,
                     pane_id="",

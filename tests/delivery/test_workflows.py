@@ -161,9 +161,18 @@ def test_outcomes_must_each_be_demonstrated(world):
     driver = Driver(world).approve(plan(outcomes=[outcome]))
     driver.check()
     seen = {"id": "starts", "check": "unit", "observation": "It opened", "challenge": "No display"}
-    for outcomes, why in (([], "`starts` is left out"), ([seen | {"status": "unverified"}], "`starts` is unverified")):
-        assert why in driver.refused(
-            "plan", "final-review", document=final_review(*driver.diff(), outcomes=outcomes), status=None
-        )
+    assert "is left out" in driver.refused("plan", "final-review", document=final_review(*driver.diff()), status=2)
+    assert "need your observations" in driver.refused("plan", "final-review", "--independent", status=2)
     driver.review(outcomes=[seen | {"status": "demonstrated"}])
+    assert not driver.view().completion.review
+    driver.review(outcomes=[seen | {"status": "unverified"}])
+    assert driver.view().completion.review == ["B1: the outcome `starts` is unverified"]
     assert "outcome `starts`" in driver.refused("plan", "revise", "--reason", "r", document={"outcomes": []})
+
+
+def test_a_longer_timeout_keeps_the_failure_that_was_seen(world):
+    steps = [{"id": "red", "title": "Red", "kind": "regression", "failing": ["unit"]}]
+    driver = Driver(world).approve(plan(steps=steps, checks=[check("unit", "false")]))
+    driver.check(), driver.progress("red")
+    driver.revise({"checks": [check("unit", "false") | {"timeoutSeconds": 600}]})
+    assert driver.view().steps[0].status == "done"

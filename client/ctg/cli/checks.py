@@ -80,6 +80,8 @@ def check(
         results.append(result)
         if not session.as_json and result.outcome:
             describe.check_verdict(result)
+        if result.passed and not result.definition_digest:
+            session.progress.note(f"{result.name} ran over its own time limit, so this pass does not make it fresh")
     passed = all(result.passed for result in results)
     if session.as_json:
         output.emit(passed=passed, checks=[output.plain_data(result) for result in results])

@@ -6,7 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from ctgd.documents import AnyCase, Argv, Document, Seconds, Text, read_toml, suggestion, validate
+from ctgd.documents import AnyCase, Argv, Document, Seconds, Text, decode, parse_toml, read_toml, suggestion, validate
+from ctgd.git import state
 from ctgd.git.layout import git_directories
 from ctgd.panes.plan import PANE_ID
 from ctgd.workspace.checkout import PROJECT_FILE
@@ -59,6 +60,12 @@ def load_project(top: str) -> Project:
     if not os.path.lexists(path) and (git := git_directories(top)) and git.linked and git.common.endswith("/.git"):
         path = os.path.join(os.path.dirname(git.common), PROJECT_FILE)
     return as_project(read_toml(path), path)
+
+
+def committed_project(top: str, commit: str) -> Project:
+    """It blocks."""
+    source = f"{PROJECT_FILE} at {commit[:12]}"
+    return as_project(parse_toml(decode(state.file_at(top, commit, PROJECT_FILE) or b"", source), source), source)
 
 
 def as_project(table: object, source: str) -> Project:

@@ -31,6 +31,7 @@ class Ticket(NamedTuple):
     revision: int
     check: str
     digest: str
+    command: str
 
 
 @dataclass
@@ -59,7 +60,7 @@ class Gate:
         wanted = [
             replace(
                 Wanted.named(name, check.definition, checkout),
-                ticket=json.dumps(Ticket(delivery.id, delivery.revision, name, check.digest)),
+                ticket=json.dumps(Ticket(delivery.id, delivery.revision, name, check.digest, check.command)),
                 fresh_run=now.deciding[name].pane_id if request.if_stale and now.needs_no_run(name) else "",
             )
             for name in (checks if ALL in own else own)
@@ -74,7 +75,7 @@ class Gate:
         async with self.deliveries.locks[top]:
             now = await self.deliveries.standing(await self.deliveries.require(top), fingerprint)
             check = now.contract.checks.get(admitted.check)
-            if admitted != (now.delivery.id, now.delivery.revision, admitted.check, check and check.digest):
+            if admitted[:4] != (now.delivery.id, now.delivery.revision, admitted.check, check and check.digest):
                 return "the plan changed while it waited; run it again"
             if obstacle := now.lock():
                 return f"{obstacle.why}; run `{obstacle.next}`"
@@ -88,6 +89,7 @@ class Gate:
         run = Run(
             check=admitted.check,
             digest=admitted.digest if result.definition_digest else "",
+            command=admitted.command,
             revision=admitted.revision,
             pane_id=result.id,
             fingerprint=result.fingerprint,

@@ -1,5 +1,6 @@
 """The policy that each checkout has been seen to have."""
 
+import contextlib
 import os
 
 import anyio
@@ -7,7 +8,7 @@ import anyio
 from ctgapi.errors import REFUSED, CtgError
 from ctgapi.v1.daemon_pb2 import EventKind
 from ctgd.agents.workers import is_agent
-from ctgd.checks.project import load_project
+from ctgd.checks.project import committed_project, load_project
 from ctgd.delivery.policy import Policy
 from ctgd.git.layout import git_directories
 from ctgd.panes.caller import Caller
@@ -18,15 +19,27 @@ class Policies:
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, anyio.Lock()
 
+    async def _stored(self, top: str) -> Policy | None:
+        rows = await self._store.query("SELECT policy FROM policies WHERE checkout = ?", os.fsencode(top))
+        return Policy.model_validate_json(rows[0][0]) if rows else None
+
     async def seen(self, top: str) -> Policy:
-        """A new worktree starts from the primary checkout's, or making one would be a way round it."""
-        git = git_directories(top)
-        for place in (top, os.path.dirname(git.common)) if git and git.linked else (top,):
-            for (text,) in await self._store.query(
-                "SELECT policy FROM policies WHERE checkout = ?", os.fsencode(place)
-            ):
-                return Policy.model_validate_json(text)
-        return Policy()
+        """A new place starts from its primary checkout's or its commit's, or making one would be a way round it."""
+        if stored := await self._stored(top):
+            return stored
+        if not (git := git_directories(top)):
+            return Policy()
+        if git.linked and (inherited := await self._stored(os.path.dirname(git.common))):
+            return inherited
+        try:
+            policy = Policy.of(await anyio.to_thread.run_sync(committed_project, top, "HEAD"))
+        except CtgError:
+            # A file that is not valid has never applied.
+            policy = Policy()
+        # A full disk must not keep anyone from reading a status.
+        with contextlib.suppress(CtgError):
+            await self._save(top, policy, Change())
+        return policy
 
     async def observe(self, top: str) -> tuple[Policy, list[str]]:
         """The policy that applies, and how .ctg.toml falls short of it."""

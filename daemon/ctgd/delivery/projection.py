@@ -34,7 +34,7 @@ def summary(now: Standing) -> api.Delivery:
         status = delivery.progress.get(step.id)
         note = delivery.notes[step.id] if status else ""
         view.steps.add(id=step.id, title=step.title, status=status or "pending", note=note)
-    for blocker in delivery.open_blockers():
+    for blocker in now.open_blockers():
         view.blockers.add(id=blocker.id, review=blocker.stage, description=blocker.description)
     return view
 

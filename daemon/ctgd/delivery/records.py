@@ -1,5 +1,6 @@
 """Deliveries in the store, and the facts that the rules are given."""
 
+import fnmatch
 import json
 import os
 import time
@@ -14,8 +15,11 @@ from ctgd.delivery.forms import Plan
 from ctgd.delivery.policies import Policies
 from ctgd.delivery.standing import Standing
 from ctgd.delivery.state import Delivery, Facts, Run
+from ctgd.git import read
+from ctgd.git.layout import git_directories
 from ctgd.store.store import Change, Store
 from ctgd.workspace.fingerprint import Fingerprints
+from ctgd.workspace.sources import CACHES
 
 
 def is_linked(top: str, path: str) -> bool:
@@ -23,11 +27,21 @@ def is_linked(top: str, path: str) -> bool:
     return os.path.realpath(whole) != whole
 
 
+def _unwatched(top: str, paths: list[str]) -> set[str]:
+    """Those that the fingerprint leaves out, so that no result could be bound to them."""
+    ignored = read.ignored(top, (f"./{path}" for path in paths), untracked_only=True) if git_directories(top) else []
+    return {p for p in paths if f"./{p}" in ignored or any(fnmatch.filter(p.split("/"), cache) for cache in CACHES)}
+
+
 def _missing(top: str, plan: Plan) -> tuple[list[str], list[str]]:
-    return (
-        [path for path in plan.artifacts if is_linked(top, path) or not os.path.exists(os.path.join(top, path))],
-        [path for path in plan.outputs if is_linked(top, path) or not os.path.isfile(os.path.join(top, path))],
-    )
+    """It blocks."""
+    present = [path for path in plan.artifacts if not is_linked(top, path) and os.path.exists(os.path.join(top, path))]
+    unwatched = _unwatched(top, [path for path in present if os.path.normpath(path) != "."])
+    artifacts = [path for path in plan.artifacts if path not in present]
+    artifacts += [
+        f"{path} as source; it is ignored, and can only be an output" for path in present if path in unwatched
+    ]
+    return artifacts, [p for p in plan.outputs if is_linked(top, p) or not os.path.isfile(os.path.join(top, p))]
 
 
 class Deliveries:

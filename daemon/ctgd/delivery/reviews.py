@@ -36,19 +36,18 @@ def _require_complete(stage: Stage, faults: list[str]) -> None:
 
 
 def _require_resolvable(now: Standing, stage: Stage, resolutions: Sequence[Resolution]) -> None:
-    blockers = {blocker.id: blocker for blocker in now.delivery.open_blockers() if blocker.stage == stage}
+    blockers = {blocker.id: blocker for blocker in now.open_blockers() if blocker.stage == stage}
     for resolution in resolutions:
         if (blocker := blockers.get(resolution.id.upper())) is None:
             message = f"resolutions: {quoted(resolution.id)} is no open blocker of the {stage} review"
             raise CtgError(INVALID, f"{message}; {choices(blockers)}", "see `ctg plan show`")
-        if blocker.binding.digest != now.binding.digest:
+        if not blocker.is_about(now.binding):
             continue
         if stage == "design":
             why = "only a later revision that changes the plan can"
             require(Obstacle(why, REVISE), f"resolve {blocker.id}")
-        if blocker.binding.fingerprint == now.binding.fingerprint:
-            message = f"cannot resolve {blocker.id}: neither the source nor the plan has changed since it was found"
-            raise CtgError(REFUSED, message, "mend what it names, or finish as `blocked`")
+        message = f"cannot resolve {blocker.id}: neither the source nor the plan has changed since it was found"
+        raise CtgError(REFUSED, message, "mend what it names, or finish as `blocked`")
 
 
 def judge_design(now: Standing, form: DesignReview | None) -> Review:
@@ -79,17 +78,14 @@ def judge_final(now: Standing, form: FinalReview | None) -> Review:
     if unverified := now.unverified():
         require(Obstacle(f"{quoted(unverified[0])} is not verified on this source", "ctg check all"), action)
     outcomes = {outcome.id: outcome.checks for outcome in now.delivery.plan.outcomes}
+    if outcomes and not form:
+        raise CtgError(INVALID, "the plan's outcomes need your observations", "give the review's file as well")
     if form:
         faults = _each_once("requirement", [entry.requirement for entry in form.coverage], now.contract.criteria)
         faults += _each_once("outcome", [seen.id for seen in form.outcomes], outcomes)
         for seen in (seen for seen in form.outcomes if seen.id in outcomes):
             faults += unknown(f"check of the outcome `{seen.id}`", [seen.check], outcomes[seen.id])
         _require_complete("final", faults)
-        defects = form.findings + [
-            f"`{seen.id}` is unverified" for seen in form.outcomes if seen.status == "unverified"
-        ]
-        if defects:
-            raise CtgError(REFUSED, f"cannot {action}: it has findings", "mend them, or finish as `blocked`", defects)
         _require_resolvable(now, "final", form.resolutions)
     return Review(stage="final", binding=now.binding, criteria=list(now.contract.criteria), final=form)
 
@@ -101,6 +97,10 @@ def record(delivery: Delivery, review: Review, reviewers_findings: Sequence[str]
     for blocker in delivery.blockers:
         blocker.resolved |= blocker.id in resolved
     own = [f.description for f in review.design.findings if f.severity == "blocking"] if review.design else []
+    if final := review.final:
+        own = final.findings + [
+            f"the outcome `{o.id}` is unverified" for o in final.outcomes if o.status == "unverified"
+        ]
     for text in (*own, *reviewers_findings):
         blocker_id = f"B{len(delivery.blockers) + 1}"
         delivery.blockers.append(Blocker(id=blocker_id, stage=review.stage, binding=review.binding, description=text))

@@ -69,7 +69,10 @@ def revise(old: Standing, plan: Plan, reason: str) -> None:
     revision = delivery.revision + 1
     same_checks = {name for name, check in old.contract.checks.items() if new.checks.get(name) == check}
     fresh = set(filter(old.is_fresh, same_checks))
-    _carry_steps(delivery, plan, same_checks, fresh, revision)
+    same_commands = {
+        n for n, c in old.contract.checks.items() if n in new.checks and new.checks[n].command == c.command
+    }
+    _carry_steps(delivery, plan, same_commands, fresh, revision)
     delivery.check_revisions = {c: delivery.check_revisions.get(c, 0) if c in fresh else revision for c in new.checks}
     delivery.requirement_revisions = {
         text: delivery.requirement_revisions[text]
@@ -113,13 +116,13 @@ def _meaning(step: Step) -> object:
     return step.title, step.kind, set(step.depends_on), set(step.checks), set(step.failing)
 
 
-def _carry_steps(delivery: Delivery, plan: Plan, same_checks: set[str], fresh: set[str], revision: int) -> None:
+def _carry_steps(delivery: Delivery, plan: Plan, same_commands: set[str], fresh: set[str], revision: int) -> None:
     progress: dict[str, str] = {}
     notes, since = {}, {}
     for step in _in_order(plan):
         since[step.id] = revision
         earlier = _predecessor(step, delivery.plan, plan)
-        if not earlier or _meaning(earlier) != _meaning(step) or not same_checks.issuperset(step.failing):
+        if not earlier or _meaning(earlier) != _meaning(step) or not same_commands.issuperset(step.failing):
             continue
         since[step.id] = delivery.step_revisions[earlier.id]
         holds = fresh.issuperset(step.checks) and all(progress.get(need) == "done" for need in step.depends_on)
@@ -177,7 +180,8 @@ def progress(now: Standing, word: str, status: str, note: str) -> None:
     if status == "done" and (unrun := [name for name in step.checks if not now.is_fresh(name)]):
         require(Obstacle(f"`{unrun[0]}` has no fresh pass", f"ctg check {' '.join(unrun)}"), action)
     if status == "done" and (unseen := now.unseen_failures(step)):
-        require(Obstacle(f"`{unseen[0]}` has not been seen to fail", f"ctg check {' '.join(unseen)}"), action)
+        hint = f"run `ctg check {unseen[0]}` without the fix in place, or revise the step's `failing`"
+        raise CtgError(REFUSED, f"cannot {action}: `{unseen[0]}` has not been seen to fail", hint)
     delivery.progress[step.id], delivery.notes[step.id], delivery.handoff = status, note, None
     for later in _in_order(delivery.plan):
         if later.id != step.id and any(delivery.progress.get(need) != "done" for need in later.depends_on):

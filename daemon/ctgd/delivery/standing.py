@@ -9,7 +9,19 @@ from functools import cached_property
 from ctgapi.v1.common_pb2 import Freshness
 from ctgapi.v1.delivery_pb2 import Completion, Phase
 from ctgd.delivery.forms import Step
-from ctgd.delivery.state import Binding, Capture, Contract, Delivery, Facts, Review, Run, Stage, Validation, binding_of
+from ctgd.delivery.state import (
+    Binding,
+    Blocker,
+    Capture,
+    Contract,
+    Delivery,
+    Facts,
+    Review,
+    Run,
+    Stage,
+    Validation,
+    binding_of,
+)
 
 REVISE = "ctg plan revise FILE --reason REASON"
 
@@ -48,6 +60,10 @@ class Standing:
         found = self.delivery.reviews.get(stage)
         return found if found and found.binding == self.binding else None
 
+    def open_blockers(self) -> list[Blocker]:
+        """Undoing the change that resolved one opens it again."""
+        return [b for b in self.delivery.blockers if not b.resolved or b.is_about(self.binding)]
+
     # The design gate.
 
     def before_inspection(self) -> Obstacle | None:
@@ -72,8 +88,8 @@ class Standing:
             return Obstacle(f"a plan with the verification `{kind}` permits no work", "ctg plan finish FILE")
         if obstacle := self.awaited_review() or self.before_design_review():
             return obstacle
-        if blockers := [blocker for blocker in self.delivery.open_blockers() if blocker.stage == "design"]:
-            unrevised = any(blocker.binding.digest == self.binding.digest for blocker in blockers)
+        if blockers := [blocker for blocker in self.open_blockers() if blocker.stage == "design"]:
+            unrevised = any(blocker.is_about(self.binding) for blocker in blockers)
             why = f"the design review's blockers are open: {', '.join(blocker.id for blocker in blockers)}"
             return Obstacle(why, REVISE if unrevised else "ctg plan design-review FILE")
         if not self.review("design"):
@@ -128,14 +144,14 @@ class Standing:
 
     def unseen_failures(self, step: Step) -> list[str]:
         since = self.delivery.step_revisions[step.id]
-        seen = {(run.check, run.digest) for run in self.facts.runs if run.refuted and run.revision >= since}
+        seen = {(run.check, run.command) for run in self.facts.runs if run.refuted and run.revision >= since}
         checks = self.contract.checks
-        return [name for name in step.failing if name not in checks or (name, checks[name].digest) not in seen]
+        return [name for name in step.failing if name not in checks or (name, checks[name].command) not in seen]
 
     # The finish.
 
     def _review_gaps(self) -> list[str]:
-        gaps = [f"{b.id}: {b.description}" for b in self.delivery.open_blockers() if b.stage == "final"]
+        gaps = [f"{b.id}: {b.description}" for b in self.open_blockers() if b.stage == "final"]
         if awaited := self.awaited_review():
             gaps.append(awaited.why)
         elif (review := self.review("final")) is None:
@@ -190,12 +206,18 @@ class Standing:
             if step.id in open_steps and not open_steps.intersection(step.depends_on):
                 if self.delivery.progress.get(step.id) != "active":
                     return f"ctg plan progress {step.id} active"
+                if passing := list(filter(self.is_fresh, self.unseen_failures(step))):
+                    return f"make `{passing[0]}` fail for the right reason and run it, or revise the step's `failing`"
                 unrun = self.unseen_failures(step) or [name for name in step.checks if not self.is_fresh(name)]
                 return f"ctg check {' '.join(unrun)}" if unrun else f"ctg plan progress {step.id} done"
+        for blocker in (blocker for blocker in self.open_blockers() if blocker.is_about(self.binding)):
+            return f"mend what {blocker.id} names; the next final review then gives it under `resolutions`"
         if self.completion.pending_checks or self.completion.unverified_requirements:
             return "ctg check all"
         if missing := [*self.facts.missing_artifacts, *self.facts.missing_outputs]:
-            return f"create {missing[0]}"
+            return f"provide {missing[0]}"
+        if self.capture("final") and (left := self.open_blockers()):
+            return f"ctg plan final-review FILE, with {left[0].id} under `resolutions`"
         if self.completion.review:
             return "ctg plan final-review FILE" if self.capture("final") else "ctg plan diff"
         return "ctg plan finish FILE"

@@ -34,6 +34,8 @@ class Run(Record):
 
     check: str
     digest: str
+    # The digest of its argv alone.
+    command: str
     revision: int
     pane_id: str
     fingerprint: str
@@ -84,6 +86,11 @@ class Blocker(Record):
     binding: Binding
     description: str
     resolved: bool = False
+
+    def is_about(self, binding: Binding) -> bool:
+        """This is the very plan, and for a final review the very source, in which it was found."""
+        same_source = self.stage == "design" or self.binding.fingerprint == binding.fingerprint
+        return self.binding.digest == binding.digest and same_source
 
 
 class Advice(Record):
@@ -139,9 +146,6 @@ class Delivery(Record):
     def ended(self) -> bool:
         return self.abandoned or self.handoff is not None
 
-    def open_blockers(self) -> list[Blocker]:
-        return [blocker for blocker in self.blockers if not blocker.resolved]
-
 
 @dataclass(frozen=True)
 class BoundCheck:
@@ -151,6 +155,10 @@ class BoundCheck:
     @property
     def digest(self) -> str:
         return digest(self.kind, self.definition.argv, float(self.definition.timeout), self.definition.rewrites)
+
+    @property
+    def command(self) -> str:
+        return digest(self.definition.argv)
 
 
 @dataclass(frozen=True)

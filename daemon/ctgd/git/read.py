@@ -52,11 +52,12 @@ def list_files(top: str, untracked_exclusions: Iterable[str]) -> bytes:
     return read(top, "--work-tree=.", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *exclusions)
 
 
-def ignored(top: str, paths: Iterable[str]) -> list[str]:
+def ignored(top: str, paths: Iterable[str], untracked_only: bool = False) -> list[str]:
     """Those of the paths that git would ignore. Begin each with `./`, and end a directory with `/`."""
+    command = ["--no-literal-pathspecs", "check-ignore", "--no-index", "--stdin", "-z"]
     stdin = b"".join(os.fsencode(path) + b"\0" for path in paths)
-    command = "--no-literal-pathspecs", "check-ignore", "--no-index", "--stdin", "-z"
-    return os.fsdecode(read(top, *command, stdin=stdin, success=(0, 1))).split("\0")[:-1]
+    found = os.fsdecode(read(top, *command, stdin=stdin, success=(0, 1))).split("\0")[:-1]
+    return [path for path in found if not (untracked_only and read(top, "ls-files", "--", path))]
 
 
 def line(directory: str, *arguments: str) -> str:

@@ -5,6 +5,7 @@ import re
 
 from ctgapi.errors import REFUSED, CtgError, wire_text
 from ctgapi.v1.requests_pb2 import Evidence, Generation, Request, Revision, Stage
+from ctgd.checks.project import committed_project
 from ctgd.delegation.isolated import machine, suite
 from ctgd.delegation.isolated.bench import Bench, in_thread, require_exactly, revision, shown
 from ctgd.delegation.isolated.plan import SUITE_GUARD, Gate
@@ -107,7 +108,9 @@ def _conflict(record: Request, worktree: Worktree, paths: list[bytes]) -> None:
 async def final_checks(bench: Bench, generation: Generation) -> list[Gate]:
     """The pinned suite may be older than the generation's base, or an uncommitted one. The base's own runs as well."""
     pinned = bench.plan.final_checks
-    own = await in_thread(suite.committed, bench.repository, generation.base) if generation.stages else None
+    if not generation.stages:
+        return pinned
+    own = suite.named_in(await in_thread(committed_project, bench.repository, generation.base))
     return [*pinned, own] if own and all(gate.argv != own.argv for gate in pinned) else pinned
 
 

@@ -8,9 +8,9 @@ import tomllib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ctgd.checks.project import Project, as_project
+from ctgd.checks.project import Project
 from ctgd.delegation.isolated.plan import Gate
-from ctgd.documents import decode, parse_toml, spelling
+from ctgd.documents import spelling
 from ctgd.git import read, state
 from ctgd.workspace.checkout import PROJECT_FILE
 
@@ -26,12 +26,6 @@ Part = Callable[[bytes], object]
 def named_in(project: Project) -> Gate | None:
     check = project.checks.get(project.suite or "")
     return Gate(argv=check.argv, timeout_seconds=check.timeout, rewrites=check.rewrites) if check else None
-
-
-def committed(top: str, commit: str) -> Gate | None:
-    source = f"{PROJECT_FILE} at {commit[:12]}"
-    text = decode(state.file_at(top, commit, PROJECT_FILE) or b"", source)
-    return named_in(as_project(parse_toml(text, source), source))
 
 
 def _project_part(data: bytes) -> object:
