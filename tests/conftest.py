@@ -1,3 +1,4 @@
+import signal
 import subprocess
 
 import pytest
@@ -7,6 +8,8 @@ from support.world import Home, World
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A shell starts a background job with INT ignored, and every child of the tests would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
