@@ -15,6 +15,7 @@ from typing import Any
 from ctg.calls import method_of, new_key
 from ctg.connection import PATIENCE_SECONDS
 from ctg.delivery import DeliveryCalls
+from ctg.sessions import SessionCalls
 from ctgapi.errors import UNAVAILABLE, CtgError, wire_text
 from ctgapi.v1 import checks_pb2, daemon_pb2, panes_pb2, requests_pb2, workers_pb2, workspace_pb2, worktrees_pb2
 from ctgapi.v1.checks_pb2 import Check
@@ -29,7 +30,7 @@ from ctgapi.v1.workspace_pb2_grpc import WorkspaceServiceStub
 from ctgapi.v1.worktrees_pb2_grpc import WorktreeServiceStub
 
 
-class Client(DeliveryCalls):
+class Client(DeliveryCalls, SessionCalls):
     """Acts as this process would, unless given another directory or environment. Safe to share between threads."""
 
     # Panes. Wherever one is named, an id or a name will do.
@@ -322,9 +323,9 @@ class Client(DeliveryCalls):
         request = workers_pb2.ListRolesRequest(caller=self.caller(starts_work=True))
         return self._call(WorkerServiceStub, workers_pb2.ListRolesResponse, request)
 
-    def tools(self) -> list[workers_pb2.Tool]:
+    def tools(self) -> workers_pb2.ListToolsResponse:
         request = workers_pb2.ListToolsRequest(caller=self.caller())
-        return list(self._call(WorkerServiceStub, workers_pb2.ListToolsResponse, request).tools)
+        return self._call(WorkerServiceStub, workers_pb2.ListToolsResponse, request)
 
     def call_tool(self, name: str, arguments: Mapping[str, Any]) -> str:
         request = workers_pb2.CallToolRequest(caller=self.caller(), name=name, arguments_json=json.dumps(arguments))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from ctgapi.errors import wire_text
-from ctgd.documents import AnyCase, Document, closest, read_toml, validate
+from ctgd.documents import AnyCase, Argv, Document, closest, read_toml, validate
 from ctgd.worker_config import WorkerSettings, read_worker_config
 
 
@@ -34,6 +34,12 @@ class Config(Document):
     """How long ended panes, their output, check results and events are kept."""
     history_limit_mib: int = Field(default=2048, ge=1, le=1 << 30)
     """The oldest ended panes are trimmed when together they take more than this."""
+    notify: Argv | None = None
+    """Run with a message as its last argument when work finishes or needs a person."""
+    hook_wait_seconds: float = Field(default=30, gt=0, le=30)
+    """How long a connected agent's call waits for a checkout before it is denied."""
+    hold_lapse_seconds: float = Field(default=10, gt=0, le=3600)
+    """How long a call's hold lasts once nothing of that call is seen to run."""
     advisor: Annotated[str, AnyCase, AfterValidator(_advisor)] = "off"
     """Who is sent a valid plan for a second opinion: `off`, `openrouter`, or a broker at http://127.0.0.1:PORT/jev."""
     advisor_timeout_seconds: float = Field(default=15, gt=0, le=15)

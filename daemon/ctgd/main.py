@@ -16,6 +16,7 @@ from ctgapi.v1 import (
     delivery_pb2_grpc,
     panes_pb2_grpc,
     requests_pb2_grpc,
+    sessions_pb2_grpc,
     workers_pb2_grpc,
     workspace_pb2_grpc,
     worktrees_pb2_grpc,
@@ -31,6 +32,7 @@ from ctgd.checks.status import Overview
 from ctgd.config import ConfigFile, WholeConfig
 from ctgd.delegation import forms
 from ctgd.delegation.direct import DirectRunner
+from ctgd.delegation.handover import Handover
 from ctgd.delegation.intake import Intake
 from ctgd.delegation.isolated.actions import Actions
 from ctgd.delegation.isolated.bench import Services
@@ -41,12 +43,14 @@ from ctgd.delegation.records import Requests
 from ctgd.delegation.review.reviews import Reviews
 from ctgd.delegation.views import Views
 from ctgd.delivery import forms as delivery_forms
+from ctgd.delivery.binding import SessionGate
 from ctgd.delivery.desk import Desk
 from ctgd.delivery.gate import Gate
 from ctgd.delivery.independent import Reviewers
 from ctgd.delivery.policies import Policies
 from ctgd.delivery.records import Deliveries
 from ctgd.instance import Instance, make_private_directory, start_log
+from ctgd.notifier import Notifier
 from ctgd.panes.commands import PaneCommands
 from ctgd.panes.following import Following
 from ctgd.panes.registry import Panes
@@ -58,9 +62,14 @@ from ctgd.rpc.delivery import DeliveryService
 from ctgd.rpc.panes import PaneService
 from ctgd.rpc.requests import RequestService
 from ctgd.rpc.server import Listener
+from ctgd.rpc.sessions import SessionService
 from ctgd.rpc.workers import WorkerService
 from ctgd.rpc.workspace import WorkspaceService
 from ctgd.rpc.worktrees import WorktreeService
+from ctgd.sessions.closed import ClosedCheckouts
+from ctgd.sessions.holds import Holds
+from ctgd.sessions.hooks import Hooks
+from ctgd.sessions.registry import Sessions
 from ctgd.store.store import Change, Store, persistently
 from ctgd.tasks import Tasks
 from ctgd.workspace.admission import Admission
@@ -101,7 +110,9 @@ class Daemon:
         workshop = Workshop(worktrees, panes)
         isolated = IsolatedRunner(Services(requests, panes, admission, checks, workers, workshop, fingerprints, config))
         views = Views(requests, workers, panes, admission, isolated)
-        self._intake = intake = Intake(requests, views, panes, store, admission, config, tasks, isolated)
+        self._sessions = sessions = Sessions(store)
+        handover = Handover(requests, sessions)
+        self._intake = intake = Intake(requests, views, panes, store, admission, config, tasks, isolated, handover)
         reviews = Reviews(intake, fingerprints)
         intake.direct = DirectRunner(requests, workers, panes, admission, reviews.conclude)
 
@@ -111,24 +122,34 @@ class Daemon:
         overview = Overview(panes, admission, fingerprints, checks.records, config)
         everyday = Everyday(workshop, panes, store, overview, config, landings.has_landed)
 
-        policies = Policies(store)
+        self._policies = policies = Policies(store)
         deliveries = Deliveries(store, policies, fingerprints)
         checks.gate = gate = Gate(deliveries)
-        panes.before_write = gate.note_write
         self._reviewers = Reviewers(deliveries, intake)
-        desk = Desk(deliveries, self._reviewers, panes, config, os.path.join(home.state_directory, "diffs"))
+        desk = Desk(deliveries, self._reviewers, panes, sessions, config, os.path.join(home.state_directory, "diffs"))
+
+        binding = SessionGate(deliveries, gate, sessions)
+        panes.session_of, panes.require_open = sessions.of_caller, binding.require_open
+        panes.before_write = binding.before_write
+        commands = PaneCommands(panes, store, admission, config)
+        commands.command_to_resume = sessions.command_to_resume
+        self._holds = Holds(sessions, admission, store, config, panes.boot_id)
+        hooks = Hooks(sessions, self._holds, panes, admission, binding, handover.take)
+        self._closed = ClosedCheckouts(home, admission, sessions, policies.gated)
+        for changes in (admission.changed, sessions.changed, policies.changed):
+            changes.listeners.append(self._closed.refresh)
+        self._notifier = Notifier(store, panes, requests, config)
 
         schemas = {"config": WholeConfig, "project": Project, "request": forms.Form, "role": Frontmatter}
         schemas |= delivery_forms.SCHEMAS
         servicers = {
             daemon_pb2_grpc: DaemonService(instance, store, panes, config, schemas, self._stop),
-            panes_pb2_grpc: PaneService(
-                panes, PaneCommands(panes, store, admission, config), terminals, following, tasks
-            ),
+            panes_pb2_grpc: PaneService(panes, commands, terminals, following, tasks),
             workspace_pb2_grpc: WorkspaceService(panes, admission, fingerprints),
             checks_pb2_grpc: CheckService(panes, checks, overview, gate, policies, tasks),
             delivery_pb2_grpc: DeliveryService(panes, deliveries, desk, tasks),
             worktrees_pb2_grpc: WorktreeService(panes, everyday, tasks),
+            sessions_pb2_grpc: SessionService(sessions, hooks, tasks),
             workers_pb2_grpc: WorkerService(panes, config),
             requests_pb2_grpc: RequestService(intake, reviews, actions, landings, Disposal(isolated), views, tasks),
         }
@@ -143,6 +164,11 @@ class Daemon:
         await self._workers.load()
         await self._worktrees.load()
         await self._requests.load()
+        await self._sessions.load()
+        await self._policies.load()
+        self._closed.refresh()
+        self._tasks.spawn(partial(self._notifier.run, await self._notifier.latest_event()))
+        self._tasks.spawn(self._holds.watch)
         await self._panes.resume()
         self._intake.resume()
         await self._reviewers.resume()

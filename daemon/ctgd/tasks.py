@@ -16,8 +16,12 @@ class Changes:
     def __init__(self) -> None:
         self._event = asyncio.Event()
         self._relays: list[Changes] = []
+        # Called at each change, before any waiter goes on.
+        self.listeners: list[Callable[[], object]] = []
 
     def notify(self) -> None:
+        for listener in self.listeners:
+            listener()
         self._event.set()
         self._event = asyncio.Event()
         for relay in self._relays:

@@ -95,7 +95,10 @@ class Agent:
         key, tool = ("path", "write") if self.name == "pi" else ("file_path", "Write")
         return {"tool": tool, "args": {key: str(path), "content": f"{text}\n"}}
 
-    def git_read(self, **arguments):
+    def served(self, name, /, **arguments):
         if self.name == "codex":
-            return {"tool": "git_read", "ns": "mcp__ctg", "args": arguments}
-        return {"tool": "mcp__ctg__git_read", "args": arguments}
+            return {"tool": name, "ns": "mcp__ctg", "args": arguments}
+        return {"tool": f"mcp__ctg__{name}", "args": arguments}
+
+    def git_read(self, **arguments):
+        return self.served("git_read", **arguments)

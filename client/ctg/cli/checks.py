@@ -94,8 +94,9 @@ def status(session: Session) -> None:
     """Show this checkout: whether each check's result holds for the present source, and what is running."""
     with session.progress.during("reading the source"):
         found = session.client.status()
+    connected = session.client.sessions().sessions
     if session.as_json:
-        return output.emit(found)
+        return output.emit(found, sessions=list(map(output.plain_data, connected)))
     if found.HasField("checkout"):
         holders = [f"{c.id} ({output.text(c.name)})" for c in found.claims if output.word(c, "state") != "waiting"]
         waiting = len(found.claims) - len(holders)
@@ -112,6 +113,8 @@ def status(session: Session) -> None:
     if found.panes:
         output.say()
         describe.pane_table(found.panes, with_checkout=False)
+    if connected:
+        describe.session_table(connected, after_a_gap=True)
     for note in found.notes:
         output.say(f"note: {output.text(note)}")
     return None

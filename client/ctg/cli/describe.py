@@ -8,6 +8,7 @@ from ctg.cli.session import OWN_FAILURE
 from ctgapi.v1.checks_pb2 import Check
 from ctgapi.v1.common_pb2 import Process
 from ctgapi.v1.panes_pb2 import EndReason, Pane, PaneState
+from ctgapi.v1.sessions_pb2 import Session
 
 _SHOWN_PATHS = 10
 
@@ -104,6 +105,21 @@ def pane_details(pane: Pane) -> None:
     }
     say(label(pane))
     table([[name, value] for name, value in fields.items() if value], indent="  ")
+
+
+def session_table(sessions: Iterable[Session], after_a_gap: bool) -> None:
+    """Those that need a person come first."""
+    rows = [
+        [
+            *(session.id, text(session.agent), colored(word(session, "state").replace("_", " "))),
+            *(duration(time.time() - session.heard_unix_seconds), session.pane_id or f"pid {session.process.pid}"),
+            *(session.delivery_id or "-", path(session.checkout) or "-"),
+        ]
+        for session in sorted(sessions, key=lambda session: word(session, "state") != "needs_you")
+    ]
+    if after_a_gap:
+        say()
+    table(rows, ["SESSION", "AGENT", "STATE", "HEARD", "WHERE", "PLAN", "CHECKOUT"])
 
 
 def check_verdict(check: Check) -> None:

@@ -32,6 +32,7 @@ SECTIONS = {
     },
     "Planning": {
         "plan": Entry("plan", "Plan a change, have it approved, and show that it is done"),
+        "deliver": Entry("deliver", "Have an agent plan a task and deliver it under the gate"),
     },
     "Looking closer": {
         "wait": Entry("work", "Wait until work ends, or prints some text"),
@@ -55,6 +56,8 @@ SECTIONS = {
     "Setting up": {
         "init": Entry("checks", "Draft a .ctg.toml for this project"),
         "roles": Entry("requests", "List the roles that workers can have"),
+        "connect": Entry("connect", "Connect pi, Claude Code or Codex to the daemon"),
+        "hook": Entry("hook", "Take an event of a connected agent from stdin"),
         "mcp": Entry("requests", "Serve tools to an agent over stdio"),
         "doctor": Entry("setup", "Say what works on this machine"),
         "schema": Entry("setup", "Print the JSON Schema of a file that you write"),

@@ -19,21 +19,28 @@ _HISTORY_SHOWN = 1000
 @click.option("-a", "--all", "with_ended", is_flag=True, help=f"Add the latest {_HISTORY_SHOWN} ended panes.")
 @with_session()
 def ps(session: Session, with_ended: bool) -> None:
-    """List the panes of every checkout."""
+    """List the panes and the connected sessions of every checkout."""
     listing = session.client.panes(ended_limit=_HISTORY_SHOWN if with_ended else 0)
+    connected = session.client.sessions().sessions
     if session.as_json:
-        output.emit(listing)
-    elif listing.panes:
+        return output.emit(listing, sessions=list(map(output.plain_data, connected)))
+    if listing.panes:
         describe.pane_table(listing.panes)
-    else:
+    if connected:
+        describe.session_table(connected, after_a_gap=bool(listing.panes))
+    elif not listing.panes:
         output.say("No panes." if with_ended else "Nothing is running. `ctg ps -a` lists ended panes too.")
+    return None
 
 
 @click.command()
 @pane_argument
 @with_session()
 def restart(session: Session, pane: str) -> int:
-    """Stop a pane, then start its command in a new one, in the background and with your present environment."""
+    """Stop a pane, then start its command in a new one, in the background and with your present environment.
+
+    A connected agent on a terminal resumes its conversation.
+    """
     from ctg.cli.run import announce
 
     found = session.client.show(pane)

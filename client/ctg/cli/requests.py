@@ -10,6 +10,7 @@ import click
 
 from ctg.cli import output, reports
 from ctg.cli.session import Session, with_session
+from ctg.client import Client
 from ctgapi import MAX_DOCUMENT_BYTES
 from ctgapi.errors import INVALID, CtgError
 from ctgapi.v1.requests_pb2 import Request, Task, Verdict
@@ -181,11 +182,12 @@ def roles(session: Session) -> None:
 @click.command()
 @with_session()
 def mcp(session: Session) -> None:
-    """Serve the daemon's tools to an agent over stdio. A worker gets those that its role lists."""
+    """Serve tools to an agent over stdio: delegation, plans, commands and checks. A worker gets only its role's."""
     import anyio
 
     from ctg.mcp.server import serve
 
     if sys.stdin.isatty():
         raise CtgError(INVALID, "`ctg mcp` speaks to an agent, not to a terminal", "register it as a stdio MCP server")
-    anyio.run(serve, session.client)
+    # Not every agent tells its servers that it is one, and the daemon allows an agent less than a person.
+    anyio.run(serve, Client(environment={"AI_AGENT": "mcp", **os.environ}))

@@ -1,7 +1,9 @@
 """`ctg doctor`, `ctg schema` and `ctg completion`."""
 
 import json
+import os
 import shutil
+import time
 from collections.abc import Iterator
 
 import click
@@ -10,6 +12,7 @@ from click.shell_completion import get_completion_class
 from ctg import systemd
 from ctg.cli import output
 from ctg.cli.session import Session, with_session
+from ctg.connect import agents
 from ctgapi.errors import REFUSED, CtgError, wire_text
 from ctgapi.v1.daemon_pb2 import Finding, Health
 
@@ -17,6 +20,20 @@ from ctgapi.v1.daemon_pb2 import Finding, Health
 def _failure(name: str, error: CtgError) -> Finding:
     detail = wire_text("; ".join([error.message, *error.details]))
     return Finding(name=name, health=Health.HEALTH_BROKEN, detail=detail, hint=wire_text(error.hint))
+
+
+def _connections(session: Session) -> Iterator[Finding]:
+    """An agent skips hooks that it does not trust without a word, so only one that has fired counts."""
+    heard = {entry.agent: entry.unix_seconds for entry in session.client.sessions().last_heard}
+    for agent in agents.NAMES:
+        if (since := agents.connected_since(agent, os.getcwd())) is None:
+            continue
+        if heard.get(agent, 0) > since:
+            detail = f"its hooks fired {output.duration(time.time() - heard[agent])} ago"
+            yield Finding(name=agent, health=Health.HEALTH_OK, detail=detail)
+        else:
+            detail = "connected, but none of its hooks has fired since its settings last changed"
+            yield Finding(name=agent, health=Health.HEALTH_LIMITED, detail=detail, hint=agents.FIRST_RUN[agent])
 
 
 def _findings(session: Session) -> Iterator[Finding]:
@@ -35,8 +52,9 @@ def _findings(session: Session) -> Iterator[Finding]:
     roles = session.client.roles().roles if not any(f.name == "config" and f.hint for f in machine.findings) else []
     for problem in dict.fromkeys(role.error for role in roles if role.error):
         yield Finding(name="workers", health=Health.HEALTH_LIMITED, detail=problem, hint="see `ctg roles`")
-    if agents := sorted({role.route.agent for role in roles if role.route.agent}):
-        yield Finding(name="workers", health=Health.HEALTH_OK, detail=f"roles run on {', '.join(agents)}")
+    if routed := sorted({role.route.agent for role in roles if role.route.agent}):
+        yield Finding(name="workers", health=Health.HEALTH_OK, detail=f"roles run on {', '.join(routed)}")
+    yield from _connections(session)
     try:
         project = session.client.draft_project()
     except CtgError as error:

@@ -77,6 +77,10 @@ class Adapter:
         """The command that goes on with `job.resume` on a terminal, under the user's own settings."""
         return None
 
+    def resumed(self, program: str, conversation: str, transcript: str) -> list[str] | None:
+        """The command that goes on with a connected session."""
+        return None
+
     def confines_reader(self, job: Job) -> bool:
         return job.has_only_read_tools
 

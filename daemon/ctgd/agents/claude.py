@@ -49,6 +49,9 @@ class Claude(Adapter):
     def interactive(self, job: Job) -> list[str]:
         return [*job.program, "--resume", job.resume]
 
+    def resumed(self, program: str, conversation: str, transcript: str) -> list[str]:
+        return [program, "--resume", conversation]
+
     def _add_resources(self, job: Job, launch: Launch) -> None:
         self.require_known(job, "tool", job.tools, list(_TOOLS))
         tools = list(dict.fromkeys(_TOOLS[tool] for tool in job.tools if job.writes or tool not in _EDITORS))

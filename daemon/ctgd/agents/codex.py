@@ -60,6 +60,9 @@ class Codex(Adapter):
         # Its shared background server would run the conversation outside the pane.
         return [*job.program, "--disable", "daemon_auto_start", "resume", *self._sandbox(job), job.resume]
 
+    def resumed(self, program: str, conversation: str, transcript: str) -> list[str]:
+        return [program, "--disable", "daemon_auto_start", "resume", conversation]
+
     def _sandbox(self, job: Job) -> list[str]:
         if not (job.writes and set(job.tools) & {*EDIT_TOOLS, "bash"}):
             return ["--sandbox", "read-only"]

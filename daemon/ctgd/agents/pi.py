@@ -47,6 +47,9 @@ class Pi(Adapter):
     def interactive(self, job: Job) -> list[str]:
         return [*job.program, "--session", self._session_file(job)]
 
+    def resumed(self, program: str, conversation: str, transcript: str) -> list[str]:
+        return [program, "--session", transcript]
+
     def _session_file(self, job: Job) -> str:
         if not (saved := glob.glob("*.jsonl", root_dir=job.resume)):
             raise self.cannot(job, "the conversation to continue was not saved, or has been trimmed")

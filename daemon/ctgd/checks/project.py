@@ -45,7 +45,7 @@ class Project(Document):
     setup: Argv | None = None
     """Run in each new worktree, and again before its checks."""
     gate: Annotated[Literal["always"], AnyCase] | None = None
-    """Reserved for connected agent sessions; it has no effect yet."""
+    """`always`: no connected agent session may write here without an approved plan."""
 
     @model_validator(mode="after")
     def _suite_is_a_check(self) -> Self:

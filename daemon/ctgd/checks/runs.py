@@ -74,6 +74,8 @@ class Checks:
             return [await self._recall(reference) for reference in earlier]
         caller = self._panes.identify(request.caller)
         all_wanted, checkout = await self.gate.select(request, caller), caller.require_checkout()
+        # Before a copy's setup can run.
+        await self._panes.require_open(caller.session)
         fingerprint = (await self._fingerprints.take(checkout.path)).fingerprint if request.if_stale else ""
         reused = [await self._reuse(wanted, fingerprint) for wanted in all_wanted]
         # A worker has its checkout to itself already, and may not leave it.

@@ -14,6 +14,7 @@ from ctgd.agents.routing import adapter_for
 from ctgd.config import ConfigFile
 from ctgd.delegation import forms
 from ctgd.delegation.direct import OPEN, DirectPlan, DirectRunner, PlannedTask
+from ctgd.delegation.handover import Handover
 from ctgd.delegation.isolated import machine, outlook
 from ctgd.delegation.isolated.machine import find_task
 from ctgd.delegation.isolated.plan import IsolatedPlan
@@ -43,6 +44,7 @@ class Intake:
     config: ConfigFile
     tasks: Tasks
     isolated: IsolatedRunner
+    handover: Handover
     direct: DirectRunner = field(init=False)
     # Makes a look at earlier requests and the admission that relies on it one step.
     lock: anyio.Lock = field(default_factory=anyio.Lock)
@@ -147,10 +149,15 @@ class Intake:
         return saved
 
     async def admit(self, saved: Saved, plan: DirectPlan, caller: Caller, change: Change) -> None:
-        claim = Claim(saved.key, saved.record.tasks[0].name, plan.held_checkouts, inside=plan.inside)
+        claim = Claim(
+            saved.key, saved.record.tasks[0].name, plan.held_checkouts, inside=plan.inside, session=caller.session
+        )
         await self._commit(saved, caller, change, [claim] if claim.checkouts else [])
 
     async def _commit(self, saved: Saved, caller: Caller, change: Change, claims: list[Claim]) -> None:
+        if saved.record.mode == RequestMode.REQUEST_MODE_ISOLATED or any(task.writes for task in saved.record.tasks):
+            await self.panes.require_open(caller.session)
+        await self.handover.expect(caller.session, saved.key)
         self.requests.keep_caller(saved.key, caller)
         try:
             await (self.admission.request(claims, change) if claims else self.store.commit(change))

@@ -109,7 +109,14 @@ class Requests:
         return change
 
     def keep_caller(self, key: str, caller: Caller) -> None:
-        kept = [self._boot_id, caller.directory, caller.environment, caller.umask, caller.open_files_limit]
+        kept = [
+            self._boot_id,
+            caller.directory,
+            caller.environment,
+            caller.umask,
+            caller.open_files_limit,
+            caller.session,
+        ]
         path = os.path.join(self._directory, key)
         try:
             with open(f"{path}.new", "w") as file:
@@ -123,10 +130,10 @@ class Requests:
         """Who the request works for. After a reboot there is nobody, and nothing more starts."""
         try:
             with open(os.path.join(self._directory, key)) as file:
-                boot_id, directory, environment, umask, open_files_limit = json.load(file)
+                boot_id, directory, environment, umask, open_files_limit, session = json.load(file)
         except (OSError, ValueError):
             return None
-        caller = Caller(directory, None, environment, umask, open_files_limit, None, None)
+        caller = Caller(directory, None, environment, umask, open_files_limit, None, None, session)
         return caller if boot_id == self._boot_id else None
 
     def require_caller(self, key: str) -> Caller:

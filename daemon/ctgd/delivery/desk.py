@@ -23,6 +23,7 @@ from ctgd.documents import D, decode, parse_data, validate
 from ctgd.git import read
 from ctgd.panes.caller import Caller
 from ctgd.panes.registry import Panes
+from ctgd.sessions.registry import Sessions
 from ctgd.store.store import Change
 
 in_thread = anyio.to_thread.run_sync
@@ -48,6 +49,7 @@ class Desk:
     deliveries: Deliveries
     reviewers: Reviewers
     panes: Panes
+    sessions: Sessions
     config: ConfigFile
     # Where captured diffs are kept.
     directory: str
@@ -63,6 +65,9 @@ class Desk:
         async with deliveries.locks[top]:
             if not await deliveries.store.earlier_reply(asked.request_key):
                 await _Act(self, asked, top).carry_out()
+            if caller.session:
+                bound = (await deliveries.require(top)).id
+                await self.sessions.update(caller.session, lambda session: setattr(session, "delivery_id", bound))
         reply = ActOnDeliveryResponse()
         if asked.action == Action.DELIVERY_ACTION_INSPECT:
             reply.advice.CopyFrom(await self._advise(caller, top))

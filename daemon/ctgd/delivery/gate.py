@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from ctgapi.errors import NOT_FOUND, CtgError, wire_text
 from ctgapi.v1.checks_pb2 import Check, CheckStatus, GetStatusResponse, Outcome, StartChecksRequest
-from ctgapi.v1.panes_pb2 import Pane
+from ctgapi.v1.panes_pb2 import Pane, PaneKind
 from ctgd.checks.project import load_project
 from ctgd.checks.wanted import Wanted, select
 from ctgd.delivery import projection, rules
 from ctgd.delivery.records import Deliveries
 from ctgd.delivery.references import choices, quoted
 from ctgd.delivery.standing import Standing
-from ctgd.delivery.state import Contract, Run
+from ctgd.delivery.state import Contract, Delivery, Run
 from ctgd.panes.caller import Caller
 from ctgd.store.store import Change
 
@@ -102,12 +102,21 @@ class Gate:
     async def note_write(self, pane: Pane) -> None:
         """A write under an approval that still holds starts the implementation. No write is refused here."""
         top = os.fsdecode(pane.checkout)
+        if pane.kind not in (PaneKind.PANE_KIND_COMMAND, PaneKind.PANE_KIND_WORKER):
+            return
         if (found := await self.deliveries.latest(top)) and found.approval and not found.started:
             async with self.deliveries.locks[top]:
-                with contextlib.suppress(CtgError):
-                    now = await self.deliveries.standing(await self.deliveries.require(top))
-                    if not now.lock():
-                        await self._start(now, pane.id)
+                await self.start_if_unlocked(await self.deliveries.require(top), pane.id)
+
+    async def start_if_unlocked(self, delivery: Delivery, occasion: str) -> None:
+        """Call it with the checkout's lock."""
+        with contextlib.suppress(CtgError):
+            if (
+                delivery.approval
+                and not delivery.started
+                and not (now := await self.deliveries.standing(delivery)).lock()
+            ):
+                await self._start(now, occasion)
 
     async def _start(self, now: Standing, occasion: str) -> None:
         if not now.delivery.started:

@@ -13,11 +13,19 @@ from ctgd.delivery.policy import Policy
 from ctgd.git.layout import git_directories
 from ctgd.panes.caller import Caller
 from ctgd.store.store import Change, Store
+from ctgd.tasks import Changes
 
 
 class Policies:
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, anyio.Lock()
+        # The checkouts with `gate = "always"`.
+        self.gated: set[str] = set()
+        self.changed = Changes()
+
+    async def load(self) -> None:
+        rows = await self._store.query("SELECT checkout FROM policies WHERE json_extract(policy, '$.gate')")
+        self.gated.update(os.fsdecode(checkout) for (checkout,) in rows)
 
     async def _stored(self, top: str) -> Policy | None:
         rows = await self._store.query("SELECT policy FROM policies WHERE checkout = ?", os.fsencode(top))
@@ -70,4 +78,6 @@ class Policies:
     async def _save(self, top: str, policy: Policy, change: Change) -> None:
         text = policy.model_dump_json(by_alias=True)
         change.execute("INSERT OR REPLACE INTO policies VALUES (?, ?)", os.fsencode(top), text)
+        change.then(lambda: self.gated.add(top) if policy.gate else self.gated.discard(top))
+        change.then(self.changed.notify)
         await self._store.commit(change)

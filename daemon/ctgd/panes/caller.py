@@ -30,6 +30,8 @@ class Caller:
     process: ProcessId | None
     # The live pane that it runs in.
     pane: Pane | None
+    # The connected session that it acts for.
+    session: str = ""
 
     @classmethod
     def decode(cls, message: common_pb2.Caller, process: ProcessId | None, pane: Pane | None) -> "Caller":

@@ -1,6 +1,7 @@
 """What a client can do to a pane: start, stop, restart, unlock."""
 
 import os
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 import anyio
@@ -22,6 +23,8 @@ class PaneCommands:
         self._panes, self._store, self._admission, self._config = panes, store, admission, config
         # Makes each look at the other panes and the admission that relies on it one step.
         self._starting = anyio.Lock(fast_acquire=True)
+        # For an agent's pane, the command that goes on with its conversation.
+        self.command_to_resume: Callable[[Pane], Awaitable[list[str] | None]]
 
     async def start(self, request: StartPaneRequest) -> Pane:
         if earlier := await self._store.earlier_reply(request.request_key):
@@ -109,6 +112,10 @@ class PaneCommands:
             terminal=terminal_size(pane.terminal) if pane.HasField("terminal") else None,
             timeout_seconds=pane.timeout_seconds or None,
         )
+        if pane.HasField("terminal") and (resumed := await self.command_to_resume(pane)):
+            plan.argv = resumed
+        if plan.is_gated:
+            await self._panes.require_open(caller.session)
         # Nothing is stopped for a start that is bound to fail.
         replace(plan, caller=caller).validate()
         require_program(argv[0], directory, caller.environment)

@@ -101,6 +101,11 @@ class PanePlan:
             return self.step.holds
         return tuple(self.caller.pane.hold_ids) if self.caller.pane else ()
 
+    @property
+    def is_gated(self) -> bool:
+        """The daemon's own git commands belong to an action, which has passed the gate."""
+        return self.access != READ and self.kind != PaneKind.PANE_KIND_ERRAND
+
     def client(self) -> Client:
         pid, start_ticks, _ = self.caller.process or ProcessId(0, 0)
         wishes = self.foreground or Foreground()
@@ -144,12 +149,16 @@ class PanePlan:
             owner=self.step.owner if self.step else "",
             agent=self.agent,
             tools=self.tools,
+            session_id=self.caller.session if self.is_gated else "",
         )
 
     def spec(self, record: Pane, token: str, config: Config) -> Spec:
         environment = self.environment | {"CTG_PANE": record.id, TOKEN_VARIABLE: token}
         if self.step or self.directory != self.caller.directory:
             environment["PWD"] = self.directory
+        if record.worker_id:
+            # The user's hooks fire in workers too, and have nothing to do there.
+            environment["CTG_WORKER"] = record.worker_id
         if self.terminal:
             environment.setdefault("TERM", "xterm-256color")
         return Spec(
@@ -171,7 +180,16 @@ class PanePlan:
     def claim(self, record: Pane) -> Claim | None:
         owner = self.step.owner if self.step and self.kind == PaneKind.PANE_KIND_WORKER else ""
         if self.access == WRITE and self.checkout:
-            return Claim(record.id, record.name, (self.checkout,), True, self.enclosing_holds, self.slot, owner)
+            return Claim(
+                record.id,
+                record.name,
+                (self.checkout,),
+                True,
+                self.enclosing_holds,
+                self.slot,
+                owner,
+                session=self.caller.session,
+            )
         return Claim(record.id, record.name, (), slot=self.slot, owner=owner) if self.slot else None
 
 

@@ -3,7 +3,8 @@
 import os
 import secrets
 import shutil
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -52,6 +53,9 @@ class Panes:
         self.adapt: Callable[[PanePlan], None] = lambda _: None
         # Tells an upper layer that a command or a worker has the checkout, and is about to start.
         self.before_write: Callable[[Pane], Awaitable[None]]
+        # The connected session of a process, and a test that raises if the plan gate keeps a session from writing.
+        self.session_of: Callable[[int, Mapping[str, str]], str]
+        self.require_open: Callable[[str], Awaitable[None]]
         self.boot_id = processes.boot_id()
         self._directory, self._store, self._admission = home.panes_directory, store, admission
         self._config, self._tasks = config, tasks
@@ -104,7 +108,10 @@ class Panes:
 
     def identify(self, message: common_pb2.Caller) -> Caller:
         process = processes.identify(message.pid) if self._can_see(message) else None
-        return Caller.decode(message, process, self.pane_of(message))
+        caller = Caller.decode(message, process, self.pane_of(message))
+        if caller.pane and caller.pane.worker_id:
+            return caller
+        return replace(caller, session=self.session_of(process.pid if process else 0, caller.environment))
 
     def pane_of(self, caller: common_pb2.Caller) -> Pane | None:
         live = next((live for live in self.live.values() if live.token == caller.pane_token), None)
@@ -157,6 +164,8 @@ class Panes:
     async def admit(self, drafts: Sequence[Draft], change: Change, wait: bool = True) -> None:
         """Save the drafts with their places in the queue, or raise and leave nothing behind."""
         config = self._config.read()
+        for session_id in {draft.live.record.session_id for draft in drafts} - {""}:
+            await self.require_open(session_id)
         try:
             for draft in drafts:
                 try:

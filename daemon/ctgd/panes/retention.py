@@ -82,6 +82,7 @@ class Retention:
             " AND subject_id NOT IN (SELECT id FROM requests)",
             cutoff,
         )
+        change.execute("DELETE FROM sessions WHERE ended AND heard_unix_seconds < ?", cutoff)
         change.execute("DELETE FROM replies WHERE unix_seconds < ?", time.time() - _DAY_SECONDS)
         change.event(EventKind.EVENT_KIND_HISTORY_TRIMMED, "", f"{len(trimmed)} ended panes")
         await self._store.commit(change)

@@ -18,7 +18,7 @@ from typing import Protocol
 import anyio
 
 from ctgapi.errors import CtgError
-from ctgapi.v1.panes_pb2 import Access, EndReason, Pane, PaneKind, ProofMethod
+from ctgapi.v1.panes_pb2 import Access, EndReason, Pane, ProofMethod
 from ctgd.config import ConfigFile
 from ctgd.keeper import files, procfs
 from ctgd.keeper.files import Status
@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 CANCELLED, FAILED_TO_START = EndReason.END_REASON_CANCELLED, EndReason.END_REASON_FAILED_TO_START
 # The edit that ends a pane's record.
 Ending = Callable[[Pane], Pane]
-_WRITERS = (PaneKind.PANE_KIND_COMMAND, PaneKind.PANE_KIND_WORKER)
 _LAUNCH_ATTEMPTS = 3
 # Only while a keeper is between states: starting unseen, or dead and being cleaned up after.
 _HANDOVER_SECONDS = 0.02
@@ -115,8 +114,7 @@ class Supervisor:
         reason, note = CANCELLED, ""
         await self._wait_for_turn()
         try:
-            writes = live.record.kind in _WRITERS and live.record.access == Access.ACCESS_WRITE
-            if writes and not self._unwanted():
+            if live.record.access == Access.ACCESS_WRITE and not self._unwanted():
                 await self._around.before_write(live.record)
             if self._steward and not self._unwanted():
                 note = await self._steward.before_launch(live)

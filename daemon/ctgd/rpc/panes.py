@@ -75,6 +75,8 @@ class PaneService:
     @rpc
     async def SendInput(self, request: api.SendInputRequest, context: Context) -> api.SendInputResponse:
         pane = await self.panes.find_to_change(request.pane, request.caller)
+        session = self.panes.identify(request.caller).session if request.caller.directory else ""
+        await self.tasks.complete(lambda: self.panes.require_open(session))
         await self.tasks.complete(lambda: self.terminals.send(pane, request), request.request_key)
         return api.SendInputResponse()
 

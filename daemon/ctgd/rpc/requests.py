@@ -3,11 +3,13 @@ from dataclasses import dataclass
 import anyio
 
 from ctgapi.v1 import requests_pb2 as api
+from ctgapi.v1.common_pb2 import Caller
 from ctgd.delegation.intake import Intake
 from ctgd.delegation.isolated import diffs
 from ctgd.delegation.isolated.actions import Actions
 from ctgd.delegation.isolated.branches import BranchLandings
 from ctgd.delegation.isolated.disposal import Disposal
+from ctgd.delegation.records import Saved
 from ctgd.delegation.review.reviews import Reviews
 from ctgd.delegation.views import Views
 from ctgd.rpc.boundary import Context, rpc
@@ -36,7 +38,14 @@ class RequestService:
 
     @rpc
     async def GetRequest(self, request: api.GetRequestRequest, context: Context) -> api.GetRequestResponse:
-        return api.GetRequestResponse(request=self.views.of(await self.views.find(request.request, request.caller)))
+        found = await self.views.find(request.request, request.caller)
+        await self._seen(found, request.caller)
+        return api.GetRequestResponse(request=self.views.of(found))
+
+    async def _seen(self, saved: Saved, caller: Caller) -> None:
+        if self.intake.handover.sessions.live and caller.directory:
+            session = self.intake.panes.identify(caller).session
+            await self.tasks.complete(lambda: self.intake.handover.seen(session, saved))
 
     @rpc
     async def ListRequests(self, request: api.ListRequestsRequest, context: Context) -> api.ListRequestsResponse:
@@ -46,6 +55,7 @@ class RequestService:
     async def WatchRequest(self, request: api.WatchRequestRequest, context: Context) -> None:
         found = await self.views.find(request.request, request.caller)
         await self.views.watch(found, lambda view: context.write(api.WatchRequestResponse(request=view)))
+        await self._seen(found, request.caller)
 
     @rpc
     async def StopRequest(self, request: api.StopRequestRequest, context: Context) -> api.StopRequestResponse:

@@ -20,7 +20,10 @@ class WorkerService:
 
     @rpc
     async def ListTools(self, request: api.ListToolsRequest, context: Context) -> api.ListToolsResponse:
-        return api.ListToolsResponse(tools=desk.list_tools(self.panes.identify(request.caller)))
+        caller = self.panes.identify(request.caller)
+        return api.ListToolsResponse(
+            tools=desk.list_tools(caller), is_worker=bool(caller.pane and caller.pane.worker_id)
+        )
 
     @rpc
     async def CallTool(self, request: api.CallToolRequest, context: Context) -> api.CallToolResponse:

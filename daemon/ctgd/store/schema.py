@@ -105,6 +105,16 @@ MIGRATIONS = (
         run TEXT NOT NULL
     );
     CREATE INDEX runs_by_delivery ON delivery_runs (delivery);
+    CREATE TABLE sessions (
+        id TEXT PRIMARY KEY,
+        agent TEXT NOT NULL,
+        conversation TEXT NOT NULL,
+        pane_id TEXT NOT NULL,
+        ended INTEGER NOT NULL,
+        heard_unix_seconds REAL NOT NULL,
+        session BLOB NOT NULL,
+        UNIQUE (agent, conversation)
+    );
     CREATE TABLE policies (checkout BLOB PRIMARY KEY, policy TEXT NOT NULL);
     """,
 )

@@ -52,6 +52,11 @@ class Admission:
         async with self._lock:
             return await self._store.commit(self._step_to(rules.finish(self.queue, claim_id, self._limits()), change))
 
+    async def set_waiting_on_person(self, session: str, waits: bool) -> None:
+        async with self._lock:
+            if (queue := rules.mark_waiting_on_person(self.queue, session, waits, self._limits())) is not self.queue:
+                await self._store.commit(self._step_to(queue, Change()))
+
     def is_granted(self, claim_id: str) -> bool:
         return claim_id not in self.queue or self.queue[claim_id].state == "granted"
 

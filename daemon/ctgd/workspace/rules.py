@@ -14,6 +14,10 @@ A claim made from inside a holder names it in `inside`. It never conflicts with 
 that the holder keeps out anyway. The holder is taken to wait for it, which is how a cycle can arise; a claim that
 could never be granted is refused.
 
+A shared claim belongs to a session. It is *set aside*, and keeps nobody out, for as long as that session has an
+exclusive claim of its own on the checkout; so it is back in force before the next waiter is granted. A new shared
+claim may pass an exclusive waiter that only shared claims keep out, if each of those waits on a person.
+
 Every function returns a new queue, and a refusal changes nothing.
 """
 
@@ -37,6 +41,8 @@ class Claim:
     # Whose share of the slots it uses. Such a claim takes its slot even when nested.
     owner: str = ""
     state: Literal["waiting", "held", "granted", "lingering"] = "waiting"
+    session: str = ""
+    waits_on_person: bool = False
 
     @property
     def label(self) -> str:
@@ -61,10 +67,24 @@ def blockers(queue: Queue, claim: Claim) -> Iterator[Claim]:
     for other in queue.values():
         ahead = ahead and other.id != claim.id
         if other.state != "waiting":
-            if other.conflicts(claim):
+            if _keeps_out(queue, other, claim):
                 yield other
-        elif ahead and other.conflicts(claim) and not any(other.conflicts(holder) for holder in enclosing):
-            yield other
+        elif ahead and other.conflicts(claim):
+            kept_out_anyway = any(other.conflicts(holder) for holder in enclosing)
+            if not (kept_out_anyway or (not claim.exclusive and _waits_on_person(queue, other))):
+                yield other
+
+
+def _keeps_out(queue: Queue, holder: Claim, claim: Claim) -> bool:
+    if not holder.conflicts(claim):
+        return False
+    own = (other for other in queue.values() if other.exclusive and other.session == holder.session)
+    return holder.exclusive or not holder.session or not any(other.overlaps(holder) for other in own)
+
+
+def _waits_on_person(queue: Queue, waiter: Claim) -> bool:
+    holders = [other for other in queue.values() if other.state != "waiting" and _keeps_out(queue, other, waiter)]
+    return bool(holders) and all(holder.waits_on_person for holder in holders)
 
 
 def slot_holders(queue: Queue, slot: str) -> list[Claim]:
@@ -127,6 +147,12 @@ def finish(queue: Queue, claim_id: str, limits: Limits) -> Queue:
     if claim_id not in queue:
         return queue
     return advance({**queue, claim_id: replace(queue[claim_id], state="lingering")}, limits)
+
+
+def mark_waiting_on_person(queue: Queue, session: str, waits: bool, limits: Limits) -> Queue:
+    calls = (c for c in queue.values() if c.session == session and not c.exclusive and c.waits_on_person != waits)
+    marked = {claim.id: replace(claim, waits_on_person=waits) for claim in calls}
+    return advance({**queue, **marked}, limits) if marked else queue
 
 
 def obstacles(queue: Queue, claim: Claim) -> tuple[list[Claim], int]:

@@ -46,6 +46,10 @@ class _EventKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_EventKind.V
     EVENT_KIND_WORKTREE_REMOVED: _EventKind.ValueType  # 16
     EVENT_KIND_DELIVERY_UPDATED: _EventKind.ValueType  # 17
     EVENT_KIND_POLICY_WEAKENED: _EventKind.ValueType  # 18
+    EVENT_KIND_SESSION_UPDATED: _EventKind.ValueType  # 19
+    EVENT_KIND_SESSION_NEEDS_YOU: _EventKind.ValueType  # 20
+    EVENT_KIND_SESSION_RESTED: _EventKind.ValueType  # 21
+    """It has finished a turn."""
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper): ...
 
@@ -69,6 +73,10 @@ EVENT_KIND_WORKTREE_ADDED: EventKind.ValueType  # 15
 EVENT_KIND_WORKTREE_REMOVED: EventKind.ValueType  # 16
 EVENT_KIND_DELIVERY_UPDATED: EventKind.ValueType  # 17
 EVENT_KIND_POLICY_WEAKENED: EventKind.ValueType  # 18
+EVENT_KIND_SESSION_UPDATED: EventKind.ValueType  # 19
+EVENT_KIND_SESSION_NEEDS_YOU: EventKind.ValueType  # 20
+EVENT_KIND_SESSION_RESTED: EventKind.ValueType  # 21
+"""It has finished a turn."""
 Global___EventKind: _TypeAlias = EventKind  # noqa: Y015
 
 class _Health:

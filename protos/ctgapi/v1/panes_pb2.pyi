@@ -350,6 +350,7 @@ class Pane(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     kind: Global___PaneKind.ValueType
@@ -390,6 +391,8 @@ class Pane(_message.Message):
     """For a worker: its agent, and the tools that the daemon serves to it."""
     owner: _builtins.str
     """The daemon's own key for the request that it is a step of."""
+    session_id: _builtins.str
+    """The connected session that started it."""
     @_builtins.property
     def argv(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     @_builtins.property
@@ -451,10 +454,11 @@ class Pane(_message.Message):
         agent: _builtins.str = ...,
         tools: _abc.Iterable[_builtins.str] | None = ...,
         owner: _builtins.str = ...,
+        session_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_checkout", b"_checkout", "_duration_seconds", b"_duration_seconds", "_ended_unix_seconds", b"_ended_unix_seconds", "_exit_code", b"_exit_code", "_keeper_pid", b"_keeper_pid", "_pid", b"_pid", "_signal", b"_signal", "_started_unix_seconds", b"_started_unix_seconds", "_timeout_seconds", b"_timeout_seconds", "checkout", b"checkout", "duration_seconds", b"duration_seconds", "ended_unix_seconds", b"ended_unix_seconds", "exit_code", b"exit_code", "keeper_pid", b"keeper_pid", "pid", b"pid", "proof", b"proof", "signal", b"signal", "started_unix_seconds", b"started_unix_seconds", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkout", b"_checkout", "_duration_seconds", b"_duration_seconds", "_ended_unix_seconds", b"_ended_unix_seconds", "_exit_code", b"_exit_code", "_keeper_pid", b"_keeper_pid", "_pid", b"_pid", "_signal", b"_signal", "_started_unix_seconds", b"_started_unix_seconds", "_timeout_seconds", b"_timeout_seconds", "access", b"access", "agent", b"agent", "argv", b"argv", "boot_id", b"boot_id", "checkout", b"checkout", "clients", b"clients", "created_unix_seconds", b"created_unix_seconds", "directory", b"directory", "duration_seconds", b"duration_seconds", "end_reason", b"end_reason", "ended_unix_seconds", b"ended_unix_seconds", "exit_code", b"exit_code", "foreground", b"foreground", "hold_ids", b"hold_ids", "id", b"id", "keeper_pid", b"keeper_pid", "kind", b"kind", "name", b"name", "next", b"next", "note", b"note", "output_bytes", b"output_bytes", "output_complete", b"output_complete", "owner", b"owner", "parent_id", b"parent_id", "pid", b"pid", "proof", b"proof", "read_only_paths", b"read_only_paths", "signal", b"signal", "started_unix_seconds", b"started_unix_seconds", "state", b"state", "stdin", b"stdin", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "tools", b"tools", "wait", b"wait", "worker_id", b"worker_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkout", b"_checkout", "_duration_seconds", b"_duration_seconds", "_ended_unix_seconds", b"_ended_unix_seconds", "_exit_code", b"_exit_code", "_keeper_pid", b"_keeper_pid", "_pid", b"_pid", "_signal", b"_signal", "_started_unix_seconds", b"_started_unix_seconds", "_timeout_seconds", b"_timeout_seconds", "access", b"access", "agent", b"agent", "argv", b"argv", "boot_id", b"boot_id", "checkout", b"checkout", "clients", b"clients", "created_unix_seconds", b"created_unix_seconds", "directory", b"directory", "duration_seconds", b"duration_seconds", "end_reason", b"end_reason", "ended_unix_seconds", b"ended_unix_seconds", "exit_code", b"exit_code", "foreground", b"foreground", "hold_ids", b"hold_ids", "id", b"id", "keeper_pid", b"keeper_pid", "kind", b"kind", "name", b"name", "next", b"next", "note", b"note", "output_bytes", b"output_bytes", "output_complete", b"output_complete", "owner", b"owner", "parent_id", b"parent_id", "pid", b"pid", "proof", b"proof", "read_only_paths", b"read_only_paths", "session_id", b"session_id", "signal", b"signal", "started_unix_seconds", b"started_unix_seconds", "state", b"state", "stdin", b"stdin", "terminal", b"terminal", "timeout_seconds", b"timeout_seconds", "tools", b"tools", "wait", b"wait", "worker_id", b"worker_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__checkout: _TypeAlias = _typing.Literal["checkout"]  # noqa: Y015
     _WhichOneofArgType__checkout: _TypeAlias = _typing.Literal["_checkout", b"_checkout"]  # noqa: Y015

@@ -44,6 +44,8 @@ class Actions:
         caller = services.panes.identify(asked.caller)
         try:
             _require_fit(saved, asked, caller)
+            if asked.action != Action.ACTION_ABORT:
+                await services.panes.require_open(caller.session)
             if asked.action == Action.ACTION_RELEASE:
                 return await self._release(saved, asked, caller)
             async with self.runner.acting[saved.key]:

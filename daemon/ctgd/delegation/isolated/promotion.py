@@ -62,14 +62,18 @@ async def _hold_main(bench: Bench) -> Checkout:
     admission, key, top = bench.services.admission, bench.saved.key, os.fsdecode(bench.record.checkout)
     if not git_directories(top) or not (main := locate(top, "")):
         raise CtgError(REFUSED, f"{top} is no longer a git checkout", "land it with `--branch NAME`")
+    session = caller.session if (caller := bench.services.requests.caller(key)) else ""
     if key not in admission.queue:
         await admission.request(
-            [Claim(key, f"landing {bench.record.id}", (main,), inside=tuple(bench.record.inside_ids))], Change()
+            [Claim(key, f"landing {bench.record.id}", (main,), inside=tuple(bench.record.inside_ids), session=session)],
+            Change(),
         )
     with admission.changed.relayed_to(bench.saved.changed):
         await bench.saved.changed.until(lambda: admission.is_granted(key) or bench.record.paused)
     if not admission.is_granted(key):
         raise CtgError(REFUSED, "the promotion was stopped while it waited for your checkout", "")
+    if not (await bench.steps.has_run(_STEP) or bench.record.generations[-1].promotion.interrupted_pane_id):
+        await bench.services.panes.require_open(session)
     bench.steps.holds = key, *bench.record.inside_ids
     return main
 

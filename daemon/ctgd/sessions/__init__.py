@@ -1,0 +1,1 @@
+"""Connected sessions: the user's own agents, as their hooks report them."""
