@@ -41,6 +41,11 @@ def test_a_success_gives_its_answer_its_measures_and_a_transcript(world, name):
     assert "\n  hello\n" in transcript
 
 
+def test_a_refusal_that_is_read_after_the_closing_event_is_still_the_cause(world):
+    task = result(world, "codex", "refused-write", after=f"sleep 0.2; cat {world.scratch}/stderr >&2")
+    assert "refused" in task.cause
+
+
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(
     ("case", "cause"),

@@ -116,6 +116,6 @@ class Codex(Adapter):
             return
         complaint = line.partition(_TOOL_ERROR)[2]
         patch = "patch" in complaint
-        yield TurnBegan()
+        yield TurnBegan(in_order=False)
         yield ToolBegan("unreported", "apply_patch" if patch else "tool", writes=patch)
         yield ToolEnded("unreported", True, complaint, refused="rejected" in complaint or "blocked" in complaint)

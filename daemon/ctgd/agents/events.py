@@ -15,7 +15,8 @@ class Began:
 
 @dataclass
 class TurnBegan:
-    pass
+    # False for one seen on stderr, which may be read after the closing event on stdout.
+    in_order: bool = True
 
 
 @dataclass
@@ -95,9 +96,9 @@ class Account:
         match event:
             case Began(conversation, model):
                 self.conversation, self.model = conversation or self.conversation, model or self.model
-            case TurnBegan():
+            case TurnBegan(in_order):
                 self.turns += 1
-                self.tokens_before_turn, self.finished = self.tokens or 0, False
+                self.tokens_before_turn, self.finished = self.tokens or 0, self.finished and not in_order
             case Spent(tokens, cost):
                 self.tokens = (self.tokens or 0) + tokens
                 self.cost_usd = self.cost_usd if cost is None else (self.cost_usd or 0) + cost
