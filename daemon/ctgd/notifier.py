@@ -62,7 +62,9 @@ class Notifier:
         self._told = {key: note for key, note in self._told.items() if key in open_ones}
         for saved in (saved for saved in open_ones.values() if saved.record.id == event.subject_id):
             record = saved.record
-            if record.status != RequestStatus.REQUEST_STATUS_NEEDS_ATTENTION:
+            # A landing of branches is at rest for a moment before its first action.
+            unbegun = record.tasks[0].branch and not record.HasField("last_landing")
+            if unbegun or record.status != RequestStatus.REQUEST_STATUS_NEEDS_ATTENTION:
                 self._told.pop(saved.key, None)
             elif self._told.get(saved.key) != record.note:
                 self._told[saved.key] = record.note

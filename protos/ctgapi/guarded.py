@@ -11,6 +11,11 @@ def _path(home: Home) -> str:
     return os.path.join(home.state_directory, "guarded.json")
 
 
+def of_conversation(conversation: str) -> str:
+    """The key under which a session finds why its own checkout is closed."""
+    return f"session {conversation}"
+
+
 def save(home: Home, reasons: Mapping[str, str]) -> None:
     with open(f"{_path(home)}.new", "w") as file:
         json.dump(reasons, file)

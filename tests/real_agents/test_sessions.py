@@ -157,6 +157,19 @@ def test_a_killed_agent_leaves_no_hold(world, agent, session):
     process.wait()
 
 
+def test_a_denied_call_leaves_no_hold_while_its_session_goes_on(world, agent, session):
+    holder, gate = world.hold()
+    left = []
+
+    def look():
+        left.extend(claim.id for claim in world.client.claims().claims)
+        return say("I was denied.")
+
+    assert launch(world, agent, agent.write(world.repo / "b.txt", "x"), look).wait() == 0
+    assert (left, (world.repo / "b.txt").exists()) == ([holder.id], False)
+    gate.open()
+
+
 def test_with_no_daemon_a_gated_checkout_stays_closed_and_another_stays_usable(world, agent, session):
     commit(world.repo, {"inner/.ctg.toml": 'gate = "always"'})
 

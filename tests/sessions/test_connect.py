@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.delivery import plan
+from support.terminal import UserTerminal
 from support.world import write
 
 OWN_HOOK = {"hooks": [{"type": "command", "command": "lint"}]}
@@ -48,6 +49,16 @@ def test_settings_changed_since_are_kept(world, home):
     assert tomllib.loads(config.read_text()) == {"model": "m", "projects": {"/p": {"trust_level": "trusted"}}}
 
 
+def test_connecting_again_keeps_what_the_user_added_to_the_server(world, home):
+    for agent, name, old, new in [
+        ("codex", ".codex/config.toml", '"CTG_HOME"', '"MINE", "CTG_HOME"'),
+        ("claude", ".claude.json", '"alwaysLoad"', '"env": {}, "alwaysLoad"'),
+    ]:
+        world.ctg("connect", agent)
+        (home / name).write_text((home / name).read_text().replace(old, new))
+        assert "already connected" in world.ctg("connect", agent).stdout
+
+
 def test_a_broken_file_is_named_and_nothing_changes(world, home):
     write(home, {".claude.json": "{broken"})
     before = contents(home)
@@ -72,3 +83,14 @@ def test_deliver_finishes_as_blocked_when_the_time_is_up(world, home):
     delivering = world.spawn("deliver", "--max-seconds", "8", "Do it")
     assert b"claude ran out of time without a handoff" in delivering.communicate()[0]
     assert (delivering.returncode, world.json("status")["delivery"]["phase"]) == (1, "blocked")
+
+
+def test_deliver_gives_the_agent_the_terminal(world, home):
+    start = json.dumps({"hook_event_name": "SessionStart", "session_id": str(home), "cwd": str(world.repo)})
+    world.install("claude", f"echo '{start}' | ctg hook; test -t 0 && echo \"Ready $1\"; read line")
+    world.ctg("connect", "claude")
+    with UserTerminal(world, "deliver", "Do it") as terminal:
+        terminal.shows("Ready --")
+        terminal.type(b"\r")
+        terminal.shows("without a plan")
+        assert terminal.exit_status() == 1

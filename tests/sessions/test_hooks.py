@@ -4,8 +4,9 @@ import pytest
 
 from ctg.hook.events import is_one_ctg_command, only_reads
 from support.delivery import BLOCKED, Driver, plan
+from support.isolated import commit, with_suite
 from support.sessions import StandIn
-from support.world import QUEUED, RUNNING, until, write
+from support.world import QUEUED, RUNNING, git, make_repository, until, write
 
 
 @pytest.fixture
@@ -63,6 +64,27 @@ def test_a_sessions_hold_is_set_aside_for_its_own_request_and_returns_ahead_of_t
     gate.open()
     assert agent.result().returncode == 0
     assert "claude: Bash" in world.client.show(writer.id).wait.summary
+
+
+def test_two_sessions_that_run_the_same_check_do_not_wait_for_each_other(connect):
+    agents = connect(), connect()
+    assert [agent.before() for agent in agents] == ["", ""]
+    for agent in agents:
+        agent.begin("ctg check -- true && ctg hook", agent.payload("Stop"))
+    assert [agent.result().returncode for agent in agents] == [0, 0]
+
+
+def test_a_gate_cannot_be_passed_from_another_directory_or_through_a_nested_repository(world, connect):
+    gated = make_repository(world.scratch / "gated", {".ctg.toml": 'gate = "always"'})
+    make_repository(gated / "nested")
+    outsider = connect()
+    for command in ("run -- touch x", "check -- touch x"):
+        assert "approved plan" in outsider.run(f"cd {gated}; ctg {command}").stderr
+    assert "approved plan" in outsider.before("Write", file_path=str(gated / "nested/x"))
+    outsider.run("ctg plan new -", json.dumps(plan()))
+    world.client.stop_daemon()
+    away = {"cwd": str(world.scratch), "tool_name": "Unheard-of", "tool_use_id": "call"}
+    assert "is gated by a plan" in outsider.event("PreToolUse", **away)
 
 
 def test_a_call_passes_a_writer_only_while_that_waits_on_a_person(world, connect):
@@ -162,3 +184,14 @@ def test_notify_is_told_who_needs_a_person_and_what_has_finished(world, connect)
     agent.event("PermissionRequest")
     lines = until(lambda: log.exists() and len(told := log.read_text().splitlines()) == 2 and told)
     assert [line.split(":")[0] for line in lines] == ["finished p1", "needs-you S1"]
+
+
+def test_notify_is_told_of_a_conflict(world):
+    log = world.scratch / "told"
+    world.configure(f"""notify = ["sh", "-c", 'echo "$CTG_EVENT $CTG_SUBJECT" >> {log}']""")
+    git(with_suite(world).repo, "switch", "-qc", "theirs")
+    commit(world.repo, {"a.txt": "theirs"})
+    git(world.repo, "switch", "-q", "trunk")
+    commit(world.repo, {"a.txt": "ours"})
+    world.ctg("land", "theirs", status=1)
+    assert until(lambda: log.exists() and log.read_text()) == "conflict land\n"

@@ -40,17 +40,22 @@ def _json(path: Path, shown: Table, add: Callable[[Table], None], drop: Callable
             change(table)
         return old if old and table == before else json.dumps(table, indent=2, ensure_ascii=False) + "\n"
 
-    return Edit(path, json.dumps(shown), lambda old: edited(old, drop, add), lambda old: edited(old, drop))
+    return Edit(path, json.dumps(shown), lambda old: edited(old, add), lambda old: edited(old, drop))
 
 
 def mcp_server(path: Path, server: Table) -> Edit:
+    def is_ours(table: Table) -> bool:
+        return bool(table.get("mcpServers", {}).get("ctg", {}).get("args", [])[-1:] == ["mcp"])
+
     def drop(table: Table) -> None:
-        if table.get("mcpServers", {}).get("ctg", {}).get("args", [])[-1:] == ["mcp"]:
+        if is_ours(table):
             del table["mcpServers"]["ctg"]
 
     def add(table: Table) -> None:
-        if table.setdefault("mcpServers", {}).setdefault("ctg", server) != server:
+        if "ctg" in table.setdefault("mcpServers", {}) and not is_ours(table):
             raise ValueError("it has another MCP server named `ctg`")
+        # What the user has added to the entry stays.
+        table["mcpServers"].setdefault("ctg", {}).update(server)
 
     return _json(path, {"mcpServers": {"ctg": server}}, add, drop)
 
@@ -67,6 +72,9 @@ def hooks(path: Path, groups: dict[str, Table]) -> Edit:
                         del table["hooks"][name]
 
     def add(table: Table) -> None:
+        if all(group in table.get("hooks", {}).get(name, ()) for name, group in groups.items()):
+            return
+        drop(table)
         for name, group in groups.items():
             table.setdefault("hooks", {}).setdefault(name, []).append(group)
 
@@ -88,13 +96,18 @@ def toml_table(path: Path, name: str, table: Table) -> Edit:
             found = re.search(rf"(?ms)^\[(?!{re.escape(name)}[].]).*?(?=^{re.escape(_END)})", block[0])
             return f"\n{found[0]}" if found else ""
 
-        return _BLOCK.sub(foreign, old)
+        # A table below ours would be left as a server without a command.
+        return re.sub(rf"(?ms)^\[{re.escape(name)}\..*?(?=^\[|\Z)", "", _BLOCK.sub(foreign, old))
 
     def apply(old: str | None) -> str:
         block = "\n".join([_BEGIN, *lines, _END, ""])
-        if old and "\n".join([_BEGIN, *lines, ""]) in old:
-            return old
-        new = f"{remove(old)}\n{block}" if old else block
+        if old and _BLOCK.search(old):
+            # Only the program can have moved. The rest is the user's to change.
+            new = re.sub(
+                rf"(?s)({re.escape(_BEGIN)}.*?\n)command = [^\r\n]*", lambda found: found[1] + lines[1], old, count=1
+            )
+        else:
+            new = f"{old}\n{block}" if old else block
         tomllib.loads(new.removeprefix("\ufeff"))
         return new
 

@@ -59,4 +59,4 @@ def why_closed(home: Home, event: Event) -> str:
             if reason := reasons.get(place) or ("gated by a plan" if _asks_for_gate(place) else ""):
                 return f"{place} is {reason}"
             place = os.path.dirname(place)
-    return ""
+    return "" if event.paths else reasons.get(guarded.of_conversation(event.conversation), "")

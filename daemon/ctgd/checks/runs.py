@@ -75,7 +75,7 @@ class Checks:
         caller = self._panes.identify(request.caller)
         all_wanted, checkout = await self.gate.select(request, caller), caller.require_checkout()
         # Before a copy's setup can run.
-        await self._panes.require_open(caller.session)
+        await self._panes.require_open(caller.session, caller.checkout)
         fingerprint = (await self._fingerprints.take(checkout.path)).fingerprint if request.if_stale else ""
         reused = [await self._reuse(wanted, fingerprint) for wanted in all_wanted]
         # A worker has its checkout to itself already, and may not leave it.
@@ -257,4 +257,5 @@ def _sharing_digest(wanted: Wanted, plan: PanePlan) -> str:
     caller = plan.caller
     environment = {name: value for name, value in caller.environment.items() if name not in _INCIDENTAL_VARIABLES}
     definition = wanted.name, wanted.unfinished().definition_digest, wanted.directory
-    return digest(definition, plan.timeout_seconds, environment, caller.umask, plan.enclosing_holds)
+    # Only a run of its own sets a session's hold aside, so joining another's would wait for ever.
+    return digest(definition, plan.timeout_seconds, environment, caller.umask, plan.enclosing_holds, caller.session)

@@ -29,6 +29,7 @@ from ctgd.panes.registry import Panes
 from ctgd.store.store import Change, Store
 from ctgd.tasks import Tasks
 from ctgd.workspace.admission import Admission
+from ctgd.workspace.checkout import locate
 from ctgd.workspace.rules import Claim
 
 _DRY_RUN = "a dry run: nothing was started"
@@ -156,7 +157,8 @@ class Intake:
 
     async def _commit(self, saved: Saved, caller: Caller, change: Change, claims: list[Claim]) -> None:
         if saved.record.mode == RequestMode.REQUEST_MODE_ISOLATED or any(task.writes for task in saved.record.tasks):
-            await self.panes.require_open(caller.session)
+            for top in {task.checkout for task in saved.record.tasks}:
+                await self.panes.require_open(caller.session, locate(os.fsdecode(top), ""))
         await self.handover.expect(caller.session, saved.key)
         self.requests.keep_caller(saved.key, caller)
         try:

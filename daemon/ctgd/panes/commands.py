@@ -115,7 +115,7 @@ class PaneCommands:
         if pane.HasField("terminal") and (resumed := await self.command_to_resume(pane)):
             plan.argv = resumed
         if plan.is_gated:
-            await self._panes.require_open(caller.session)
+            await self._panes.require_open(caller.session, plan.checkout)
         # Nothing is stopped for a start that is bound to fail.
         replace(plan, caller=caller).validate()
         require_program(argv[0], directory, caller.environment)

@@ -29,6 +29,7 @@ from ctgd.panes.supervisor import Steward, Supervisor, Surroundings
 from ctgd.store.store import Change, Store
 from ctgd.tasks import Changes, Tasks
 from ctgd.workspace.admission import Admission
+from ctgd.workspace.checkout import Checkout
 from ctgd.workspace.rules import Claim
 
 _RECONCILE_SECONDS = 1
@@ -55,7 +56,7 @@ class Panes:
         self.before_write: Callable[[Pane], Awaitable[None]]
         # The connected session of a process, and a test that raises if the plan gate keeps a session from writing.
         self.session_of: Callable[[int, Mapping[str, str]], str]
-        self.require_open: Callable[[str], Awaitable[None]]
+        self.require_open: Callable[[str, Checkout | None], Awaitable[None]]
         self.boot_id = processes.boot_id()
         self._directory, self._store, self._admission = home.panes_directory, store, admission
         self._config, self._tasks = config, tasks
@@ -164,8 +165,8 @@ class Panes:
     async def admit(self, drafts: Sequence[Draft], change: Change, wait: bool = True) -> None:
         """Save the drafts with their places in the queue, or raise and leave nothing behind."""
         config = self._config.read()
-        for session_id in {draft.live.record.session_id for draft in drafts} - {""}:
-            await self.require_open(session_id)
+        for draft in drafts:
+            await self.require_open(draft.live.record.session_id, draft.plan.caller.checkout)
         try:
             for draft in drafts:
                 try:

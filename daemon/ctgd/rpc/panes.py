@@ -1,3 +1,4 @@
+import os
 from dataclasses import dataclass
 
 from ctgapi.errors import INVALID, CtgError
@@ -8,6 +9,7 @@ from ctgd.panes.registry import Panes
 from ctgd.panes.terminals import Terminals
 from ctgd.rpc.boundary import Context, rpc
 from ctgd.tasks import Tasks
+from ctgd.workspace.checkout import locate
 
 
 @dataclass(eq=False)
@@ -76,7 +78,9 @@ class PaneService:
     async def SendInput(self, request: api.SendInputRequest, context: Context) -> api.SendInputResponse:
         pane = await self.panes.find_to_change(request.pane, request.caller)
         session = self.panes.identify(request.caller).session if request.caller.directory else ""
-        await self.tasks.complete(lambda: self.panes.require_open(session))
+        await self.tasks.complete(
+            lambda: self.panes.require_open(session, locate(os.fsdecode(pane.checkout), "") if pane.checkout else None)
+        )
         await self.tasks.complete(lambda: self.terminals.send(pane, request), request.request_key)
         return api.SendInputResponse()
 

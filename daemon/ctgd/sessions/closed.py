@@ -27,6 +27,10 @@ class ClosedCheckouts:
         for claim in self.admission.queue.values():
             if claim.exclusive and claim.state != "waiting":
                 reasons |= {checkout.path: f"held by {claim.label}" for checkout in claim.checkouts}
+        # A shell can reach its session's checkout from wherever it has gone.
+        for session in self.sessions.live.values():
+            if why := reasons.get(top := os.fsdecode(session.checkout)):
+                reasons[guarded.of_conversation(session.conversation)] = f"{top} is {why}"
         if reasons != self._saved:
             try:
                 guarded.save(self.home, reasons)

@@ -36,7 +36,7 @@ _MAX_WORD_LENGTH = 200
 
 
 class PlanGate(Protocol):
-    async def admit_write(self, session: Session, top: str, starts: bool) -> None:
+    async def admit_write(self, session: Session, checkout: Checkout, starts: bool) -> None:
         """Raises if the session may not write there now."""
 
     async def is_discovering(self, session: Session) -> bool: ...
@@ -155,11 +155,11 @@ class Hooks:
         places = [_checkout_of(path, home) for path in paths] or [caller.checkout, own]
         checkouts = list(dict.fromkeys(filter(None, places)))
         for checkout in checkouts:
-            await self.gate.admit_write(session, checkout.path, starts=False)
+            await self.gate.admit_write(session, checkout, starts=False)
         inside = caller.pane.hold_ids if caller.pane else ()
         await self.holds.take(session, "".join(asked.call_ids[:1]), asked.tool, checkouts, inside)
         for checkout in checkouts:
-            await self.gate.admit_write(session, checkout.path, starts=True)
+            await self.gate.admit_write(session, checkout, starts=True)
         return self._note_edits(session, paths)
 
     def _note_edits(self, session: Session, paths: list[str]) -> str:

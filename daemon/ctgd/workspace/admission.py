@@ -68,6 +68,10 @@ class Admission:
         summary = rules.explain(claim, holders, ahead)
         return Wait(holder_ids=[holder.id for holder in holders], waiters_ahead=ahead, summary=summary)
 
+    def _set_aside(self, claim: Claim) -> Wait | None:
+        own = rules.set_aside_for(self.queue, claim)
+        return Wait(holder_ids=[own.id], summary=f"set aside for {own.label}") if own else None
+
     def describe(self, within: Checkout | None = None) -> list[workspace_pb2.Claim]:
         return [
             workspace_pb2.Claim(
@@ -77,7 +81,7 @@ class Admission:
                 mode=ClaimMode.CLAIM_MODE_EXCLUSIVE if claim.exclusive else ClaimMode.CLAIM_MODE_SHARED,
                 state=_STATES[claim.state],
                 inside_ids=claim.inside,
-                wait=self.wait_of(claim.id),
+                wait=self.wait_of(claim.id) or self._set_aside(claim),
             )
             for claim in self.queue.values()
             if any(within is None or within.overlaps(checkout) for checkout in claim.checkouts)

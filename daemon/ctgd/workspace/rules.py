@@ -78,8 +78,13 @@ def blockers(queue: Queue, claim: Claim) -> Iterator[Claim]:
 def _keeps_out(queue: Queue, holder: Claim, claim: Claim) -> bool:
     if not holder.conflicts(claim):
         return False
-    own = (other for other in queue.values() if other.exclusive and other.session == holder.session)
-    return holder.exclusive or not holder.session or not any(other.overlaps(holder) for other in own)
+    return set_aside_for(queue, holder) is None
+
+
+def set_aside_for(queue: Queue, holder: Claim) -> Claim | None:
+    if holder.exclusive or not holder.session:
+        return None
+    return next((c for c in queue.values() if c.exclusive and c.session == holder.session and c.overlaps(holder)), None)
 
 
 def _waits_on_person(queue: Queue, waiter: Claim) -> bool:

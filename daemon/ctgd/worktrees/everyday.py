@@ -69,7 +69,7 @@ class Everyday:
     async def create(self, request: api.CreateWorktreeRequest) -> Worktree:
         self.panes.refuse_workers(request.caller, "make a worktree")
         caller, name = self.panes.identify(request.caller), request.name
-        await self.panes.require_open(caller.session)
+        await self.panes.require_open(caller.session, caller.checkout)
         repository, top, worktrees = repository_of(caller), caller.require_checkout().path, self.workshop.worktrees
         main = worktrees.by_path[top].main if top in worktrees.by_path else top
         # Under the request's key, a call that is repeated after a crash finds its earlier steps.
@@ -111,7 +111,7 @@ class Everyday:
     async def remove(self, request: api.RemoveWorktreeRequest) -> None:
         self.panes.refuse_workers(request.caller, "remove a worktree")
         caller = self.panes.identify(request.caller)
-        await self.panes.require_open(caller.session)
+        await self.panes.require_open(caller.session, caller.checkout)
         worktree, steps = self.find(caller, request.name), self._steps(caller, request.name)
         inside = self.workshop.panes_inside(worktree)
         if contains(worktree.path, caller.directory) or any(live.record is caller.pane for live in inside):

@@ -45,7 +45,7 @@ class Actions:
         try:
             _require_fit(saved, asked, caller)
             if asked.action != Action.ACTION_ABORT:
-                await services.panes.require_open(caller.session)
+                await services.panes.require_open(caller.session, caller.checkout)
             if asked.action == Action.ACTION_RELEASE:
                 return await self._release(saved, asked, caller)
             async with self.runner.acting[saved.key]:

@@ -73,7 +73,7 @@ async def _hold_main(bench: Bench) -> Checkout:
     if not admission.is_granted(key):
         raise CtgError(REFUSED, "the promotion was stopped while it waited for your checkout", "")
     if not (await bench.steps.has_run(_STEP) or bench.record.generations[-1].promotion.interrupted_pane_id):
-        await bench.services.panes.require_open(session)
+        await bench.services.panes.require_open(session, main)
     bench.steps.holds = key, *bench.record.inside_ids
     return main
 
