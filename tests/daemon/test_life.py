@@ -44,7 +44,9 @@ def test_status_never_starts_a_daemon_and_stop_leaves_panes_running(own_world):
     pid = own_world.json("daemon", "status")["pid"]
     own_world.ctg("daemon", "stop")
     until(lambda: not any("ctg-watchdog" in process.cmdline() for process in own_world.home.processes()))
-    assert (alive(pid), alive(pane.pid), daemons(own_world)) == (False, True, [])
+    # The kernel drops its lock and its pipes a moment before its last thread is gone.
+    until(lambda: not alive(pid))
+    assert (alive(pane.pid), daemons(own_world)) == (True, [])
     assert own_world.json("show", pane.id)["state"] == "running"
 
 
