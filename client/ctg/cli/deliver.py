@@ -118,6 +118,7 @@ def deliver(
     """Run a connected agent under the plan gate, until it hands the task over. Exit 0 only for `verified`."""
     if not task.strip():
         raise CtgError(INVALID, "the task is blank", "say what is to be delivered")
+    # This fails outside a checkout, and on a broken .ctg.toml, before an agent is started for nothing.
     session.client.draft_project()
     agent = _connected(agent)
     headless = headless or session.as_json or not (terminal.in_foreground(0) and os.isatty(1))

@@ -80,7 +80,7 @@ class SessionGate:
         return bool(top) and unplanned and await self._binds(session, top, delivery)
 
     async def has_ended(self, delivery_id: str) -> bool:
-        return bool(delivery_id) and (await self.deliveries.require("", delivery_id)).ended
+        return bool(delivery_id) and (await self.deliveries.get(delivery_id)).ended
 
     async def obligations(self, session: Session) -> str:
         delivery = await self.deliveries.latest(top := os.fsdecode(session.checkout))

@@ -100,7 +100,7 @@ class Desk:
             await deliveries.store.commit(deliveries.save(delivery, Change(), "ask the advisor"))
         advice = await asked.advise(delivery.plan, capture.binding)
         async with deliveries.locks[top]:
-            delivery = await deliveries.require(top, delivery.id)
+            delivery = await deliveries.get(delivery.id)
             delivery.advice[attempt] = advice
             await deliveries.store.commit(deliveries.save(delivery, Change(), "advice", advice))
         return projection.advice(advice)

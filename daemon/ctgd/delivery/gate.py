@@ -71,7 +71,7 @@ class Gate:
     async def admit(self, ticket: str, fingerprint: str) -> str:
         """Why the run may not begin after all, now that it has its turn."""
         admitted = Ticket(*json.loads(ticket))
-        top = (await self.deliveries.require("", admitted.delivery)).checkout
+        top = (await self.deliveries.get(admitted.delivery)).checkout
         async with self.deliveries.locks[top]:
             now = await self.deliveries.standing(await self.deliveries.require(top), fingerprint)
             check = now.contract.checks.get(admitted.check)
@@ -127,10 +127,11 @@ class Gate:
         if not status.HasField("checkout"):
             return
         top = os.fsdecode(status.checkout)
-        status.notes.extend(map(wire_text, (await self.deliveries.policies.observe(top))[1]))
         if (delivery := await self.deliveries.latest(top)) is None:
+            status.notes.extend(map(wire_text, (await self.deliveries.policies.observe(top))[1]))
             return
         status.delivery.CopyFrom(projection.summary(await self.deliveries.standing(delivery, status.fingerprint)))
+        status.notes.extend(status.delivery.notes)
         status.delivery.ClearField("notes")
         if delivery.ended:
             return

@@ -89,7 +89,7 @@ class Reviewers:
 
         async def record() -> None:
             async with self.deliveries.locks[delivery.checkout]:
-                current = await self.deliveries.require("", delivery.id)
+                current = await self.deliveries.get(delivery.id)
                 current.pending_review = None
                 if counts:
                     reviews.record(current, review, found)

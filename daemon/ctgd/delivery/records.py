@@ -21,6 +21,8 @@ from ctgd.store.store import Change, Store
 from ctgd.workspace.fingerprint import Fingerprints
 from ctgd.workspace.sources import CACHES
 
+_HOW_TO_START = "read `ctg plan guide`, then run `ctg plan new FILE`"
+
 
 def is_linked(top: str, path: str) -> bool:
     whole = os.path.normpath(os.path.join(top, path))
@@ -58,21 +60,21 @@ class Deliveries:
     async def latest(self, top: str) -> Delivery | None:
         return next(iter(await self.select("checkout = ? ORDER BY number DESC LIMIT 1", os.fsencode(top))), None)
 
-    async def require(self, top: str, delivery_id: str = "") -> Delivery:
-        found = await (self.select("id = ?", delivery_id.upper()) if delivery_id else self._latest_of(top))
-        if not found:
-            message = f"there is no delivery {delivery_id[:20]}" if delivery_id else f"{top} has no plan"
-            raise CtgError(NOT_FOUND, message, "read `ctg plan guide`, then run `ctg plan new FILE`")
-        return found[0]
+    async def require(self, top: str) -> Delivery:
+        if delivery := await self.latest(top):
+            return delivery
+        raise CtgError(NOT_FOUND, f"{top} has no plan", _HOW_TO_START)
 
-    async def _latest_of(self, top: str) -> list[Delivery]:
-        return list(filter(None, [await self.latest(top)]))
+    async def get(self, delivery_id: str) -> Delivery:
+        for delivery in await self.select("id = ?", delivery_id.upper()):
+            return delivery
+        raise CtgError(NOT_FOUND, f"there is no delivery {delivery_id[:20]}", _HOW_TO_START)
 
     async def reviewed(self, delivery: Delivery) -> Delivery:
         """As it is once no independent reviewer is at work on it."""
         while delivery.pending_review:
             committed = self.store.committed.next()
-            if (delivery := await self.require("", delivery.id)).pending_review:
+            if (delivery := await self.get(delivery.id)).pending_review:
                 await committed.wait()
         return delivery
 

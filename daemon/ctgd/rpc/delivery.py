@@ -22,8 +22,9 @@ class DeliveryService:
     tasks: Tasks
 
     async def _find(self, caller: common_pb2.Caller, delivery_id: str = "") -> Delivery:
-        top = "" if delivery_id else self.panes.identify(caller).require_checkout().path
-        return await self.deliveries.require(top, delivery_id)
+        if delivery_id:
+            return await self.deliveries.get(delivery_id)
+        return await self.deliveries.require(self.panes.identify(caller).require_checkout().path)
 
     async def _view(self, delivery: Delivery) -> api.Delivery:
         return projection.whole(await self.tasks.complete(lambda: self.deliveries.standing_come_what_may(delivery)))
